@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/base.stamp
+	$(BIN)/python examples/colour_transfer.py out/colour_transfer.jpg
+
+test: .venv/test.stamp
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadscope
+
+lint: .venv/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A forced OpenBLAS core type would slow the peers.
+bench: .venv/bench.stamp
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(ONLY)
+
+.venv/base.stamp: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q "pip>=25.1"
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/%.stamp: .venv/base.stamp
+	$(BIN)/pip install -q --group $*
+	touch $@

@@ -1,0 +1,1 @@
+"""Plumbing that every floor shares. Import from the modules, which load separately."""
