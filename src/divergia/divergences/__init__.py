@@ -1,0 +1,35 @@
+"""The catalogue of divergences, and `pairwise` for any of them."""
+
+from divergia.divergences.base import ClosedForm, Divergence, Separable
+from divergia.divergences.flat import BregmanDivergence, DuallyFlat
+from divergia.divergences.jensen_shannon import JensenShannon
+from divergia.divergences.names import as_divergence, pairwise
+from divergia.divergences.pairs import Pairs
+from divergia.divergences.power import KL, Alpha, Beta, Hellinger, ItakuraSaito, Tsallis
+from divergia.divergences.quadratic import Mahalanobis, SquaredEuclidean
+from divergia.divergences.simplex import FisherRao, Renyi
+from divergia.divergences.symmetrized import Jeffreys, Symmetrized
+
+__all__ = [
+    "KL",
+    "Alpha",
+    "Beta",
+    "BregmanDivergence",
+    "ClosedForm",
+    "Divergence",
+    "DuallyFlat",
+    "FisherRao",
+    "Hellinger",
+    "ItakuraSaito",
+    "Jeffreys",
+    "JensenShannon",
+    "Mahalanobis",
+    "Pairs",
+    "Renyi",
+    "Separable",
+    "SquaredEuclidean",
+    "Symmetrized",
+    "Tsallis",
+    "as_divergence",
+    "pairwise",
+]

@@ -1,0 +1,68 @@
+"""The loops that apply any term: entry by entry, or to all pairs of two sets."""
+
+import math
+
+import numpy as np
+
+from divergia._core import scalar
+from divergia._core.arrays import Array, Floats, is_tensor, namespace
+from divergia._core.compilation import kernel
+from divergia._core.threads import map_blocks
+from divergia.divergences.terms import Term, term_value
+
+# Rough nanoseconds for one stable term.
+TERM_COST = 3.0
+# This many entries of each operand stay in the first-level cache.
+_TILE = 1024
+
+
+def apply_term(term: Term, p: Array, q: Array) -> Array:
+    """Return `term` at every entry of two float64 arrays or tensors, which broadcast."""
+    if is_tensor(p):
+        return term.value(namespace(p), p, q)
+    shape = np.broadcast_shapes(p.shape, q.shape)
+    out = np.empty(shape)
+    if out.size == 0:
+        return out
+    if q.shape == shape[-1:]:
+        # One vector against many: repeat it just enough to fill a tile.
+        q = np.tile(q, math.ceil(_TILE / q.size))
+    else:
+        q = np.broadcast_to(q, shape)
+    operands = read_only(np.broadcast_to(p, shape)).ravel(), read_only(q).ravel(), out.ravel()
+    map_blocks(_apply, out.size, TERM_COST, term, *operands)
+    return out
+
+
+def read_only(array: Floats) -> Floats:
+    """Return a contiguous read-only view or copy, so that kernels compile for one type alone."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@kernel
+def _apply(start: int, stop: int, term: Term, p: Floats, q: Floats, out: Floats) -> None:
+    """Fill out[start:stop], reading `q` cyclically."""
+    while start < stop:
+        phase = start % len(q)
+        count = min(stop - start, len(q) - phase)
+        firsts, seconds, results = p[start:], q[phase:], out[start:]
+        for k in range(count):
+            results[k] = term_value(term, scalar, firsts[k], seconds[k])
+        start += count
+
+
+@kernel
+def scan(term: Term, X: Floats, Y_transposed: Floats, first_column: int, out: Floats) -> None:
+    """Set out[i, j] to the sum of `term` over the coordinates of X[i] and Y[first_column + j]."""
+    for start in range(0, out.shape[1], _TILE // 2):
+        count = min(_TILE // 2, out.shape[1] - start)
+        for i in range(len(X)):
+            sums = out[i, start:]
+            for j in range(count):
+                sums[j] = 0.0
+            for k in range(X.shape[1]):
+                p, seconds = X[i, k], Y_transposed[k, first_column + start :]
+                for j in range(count):
+                    sums[j] += term_value(term, scalar, p, seconds[j])
