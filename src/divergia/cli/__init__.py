@@ -1,0 +1,84 @@
+"""The `divergia` command: files and flags around the library, with no mathematics of its own.
+
+A subcommand is a module of this package with a docstring, `add_arguments(parser)` and
+`run(arguments)`. It imports NumPy and the rest inside `run`, so that help and mistyped flags are
+answered at once.
+"""
+
+import argparse
+import io
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from divergia import __version__
+from divergia._core.errors import ConvergenceError
+
+_COMMANDS = ("transport",)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _say("error", f"{message} (see {self.prog} --help)")
+        raise SystemExit(2)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        # Notes wait until the end, so that a failure prints its one line and nothing else.
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("always", UserWarning)
+            arguments.run(arguments)
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        _say("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except MemoryError as error:
+        _say("error", f"out of memory. {error}")
+        return 1
+    except (ValueError, ConvergenceError) as error:
+        _say("error", _in_flags(str(error), arguments))
+        return 1
+    for message in dict.fromkeys(str(note.message) for note in notes):
+        _say("note", message)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="divergia", description="Work with data that are distributions.")
+    parser.add_argument("--version", action="version", version=f"divergia {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in _COMMANDS:
+        module = import_module(f"{__name__}.{name}")
+        text = module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def _in_flags(message: str, arguments: argparse.Namespace) -> str:
+    """Reword the library's advice about keywords as advice about this command's flags."""
+    message = re.sub(r"Pass strict=False.*", "Try a larger --tol.", message)
+
+    def flag(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')} " if match[1] in arguments else match[0]
+
+    return re.sub(r"(?<= )([a-z_]+)=", flag, message)
+
+
+def _say(kind: str, message: str) -> None:
+    print(f"divergia: {kind}: {' '.join(message.split())}", file=sys.stderr)
