@@ -1,6 +1,3 @@
-import _thread
-import threading
-import time
 import tracemalloc
 
 import numpy as np
@@ -238,11 +235,17 @@ def test_memory_stays_far_below_the_size_of_the_cost():
     assert peak < cost.nbytes / 4
 
 
-def test_ctrl_c_stops_a_long_solve():
-    x, y = np.random.default_rng(10).random((2, 30_000, 2))
-    solve_dense(np.eye(2), uniform(2), uniform(2))
-    threading.Timer(0.2, _thread.interrupt_main).start()
-    start = time.monotonic()
-    with pytest.raises(KeyboardInterrupt):
-        solve_blocks(lambda start, stop: cdist(x[start:stop], y), uniform(30_000), uniform(30_000))
-    assert time.monotonic() - start < 5
+def test_a_solve_returns_to_python_between_rounds():
+    cost, counts = COSTS["cloud"](np.random.default_rng(10), 500, 500), []
+    vertex = solve_dense(
+        cost, uniform(500), uniform(500), lambda size, pivots: counts.append(pivots)
+    )
+    assert counts[-1] == vertex.n_iter
+    assert 0 <= np.diff(counts).min() <= np.diff(counts).max() < vertex.n_iter / 2
+
+
+@every_route
+def test_subnormal_costs_keep_their_order(solve):
+    cost = np.random.default_rng(11).integers(0, 50, (30, 30))
+    rows, columns, masses, *_ = solve(cost * 5e-324, uniform(30), uniform(30))
+    assert masses @ cost[rows, columns] == pytest.approx(cost[linear_sum_assignment(cost)].mean())

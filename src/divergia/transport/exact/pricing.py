@@ -128,6 +128,7 @@ def price(block: Block, tree: Tree, candidates: Candidates) -> Floats:
     lanes, keys = np.empty(_STRETCH, np.float64), np.empty((WIDTH, m), np.float64)
     keys.fill(np.inf)
     stretch, n_lanes = min(m, _STRETCH), min(m, _LANES)
+    minima = np.empty((len(block.rows), n_lanes), np.float64)
     for j in range(m):
         minus_g[j] = tree.potential[n + j] + tree.error[n + j]
     for k in range(len(block.rows)):
@@ -142,16 +143,21 @@ def price(block: Block, tree: Tree, candidates: Candidates) -> Floats:
                 lanes[lane] = running_min(lanes[lane], _tagged(reduced, (start + lane) ^ salt))
                 key = _tagged(reduced, i ^ _salt(start + lane))
                 column_keys[at] = running_min(column_keys[at], key)
+        for lane in range(n_lanes):
+            minima[k, lane] = lanes[lane]
         for start in range(_LANES, stretch, _LANES):
             for lane in range(min(stretch - start, n_lanes)):
-                lanes[lane] = running_min(lanes[lane], lanes[np.uint64(start + lane)])
-        for slot in range(min(m, WIDTH)):
-            best = np.inf
+                minima[k, lane] = running_min(minima[k, lane], lanes[np.uint64(start + lane)])
+    # Each pick in a row waits for the one before, so the rows take turns.
+    for slot in range(min(m, WIDTH)):
+        for k in range(len(block.rows)):
+            i, best = block.first + k, np.inf
             for lane in range(n_lanes):
-                best = running_min(best, lanes[lane])
-            j = _tag(best) ^ salt
-            lanes[j % _LANES] = np.inf
-            candidates.others[i, slot], candidates.costs[i, slot] = n + j, scale * row[j]
+                best = running_min(best, minima[k, lane])
+            j = _tag(best) ^ _salt(i)
+            minima[k, j % _LANES] = np.inf
+            candidates.others[i, slot] = n + j
+            candidates.costs[i, slot] = scale * block.values[block.rows[k], block.columns[j]]
     return keys
 
 

@@ -56,7 +56,8 @@ def plant(
         tree.cost[node] = candidates.costs[node, WIDTH] = guess[node]
         imbalance += weights[node] if node < tree.n_rows else -weights[node]
     state = np.empty(STATE_SIZE, np.float64)
-    state[SMALLEST], state[LARGEST] = smallest, largest
+    # A cost that is all zeros, or that underflowed when scaled, must still let the caps rise.
+    state[SMALLEST], state[LARGEST] = smallest if 0 < smallest < np.inf else 1e-300, largest
     state[RISE] = state[PIVOTS] = state[PRICED_AT] = 0.0
     state[DUST] = 16 * EPSILON + 2 * abs(imbalance)
     recompute_potentials(tree)
@@ -68,8 +69,8 @@ def improve(tree: Tree, candidates: Candidates, weights: Floats, state: Floats) 
     """Pivot until no candidate saves anything, raise the caps if need be, and say what is next."""
     if state[RISE] == 0:
         typical = _typical_reduced_cost(tree, candidates, weights)
-        state[RISE] = typical if typical > 0 else running_min(state[SMALLEST], 1 + state[LARGEST])
-        state[EARLY] = 128 * state[RISE]
+        state[RISE] = 4 * typical if typical > 0 else state[SMALLEST]
+        state[EARLY] = 32 * state[RISE]
         stranded = 1.0
     else:
         budget = 1 + _WORK_PER_CALL // len(weights)
@@ -176,4 +177,4 @@ def _exhaust(tree: Tree, candidates: Candidates, budget: int) -> int:
 @formula
 def safe_scale(largest: float) -> float:
     """Return a power of two that leaves room for sums of many costs of this magnitude."""
-    return 1.0 if largest < 1e270 else 2.0**-128
+    return 1.0 if largest < 1e284 else 2.0**-80
