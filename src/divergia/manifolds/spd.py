@@ -1,0 +1,173 @@
+"""Symmetric positive definite matrices under the affine-invariant metric."""
+
+import math
+
+import numpy as np
+
+from divergia._core.arrays import Array, Floats, Namespace
+from divergia._core.threads import map_blocks, serial_blas
+from divergia._core.validation import as_count
+from divergia.manifolds.base import HessianMap, Manifold, Spread
+from divergia.manifolds.elementary import sym
+from divergia.manifolds.spectral import Spectrum, detached, is_tracked
+
+# An eigensolver's error in the smallest eigenvalue is about this times eps, relatively.
+_WORST_EIGH_CONDITION = 1e5
+
+
+class SPD(Manifold):
+    """Symmetric positive definite n x n matrices, with <U, V> = tr(X^-1 U X^-1 V).
+
+    Distances are unchanged by X -> A X A' and by inversion. Torch's first and second derivatives
+    are right at repeated eigenvalues too.
+
+    Examples
+    --------
+    >>> SPD(2).geodesic([[1, 0], [0, 1]], [[4, 0], [0, 9]], 0.5).round(12)
+    array([[2., 0.],
+           [0., 3.]])
+    """
+
+    requirement = "be symmetric and positive definite"
+
+    def __init__(self, n: int) -> None:
+        self.shape = (as_count(n, "n"),) * 2
+        self.longest_step = 4 * math.sqrt(n)
+
+    @property
+    def dim(self) -> int:
+        return self.shape[0] * (self.shape[0] + 1) // 2
+
+    def __repr__(self) -> str:
+        return f"SPD({self.shape[0]})"
+
+    def _contains(self, xp: Namespace, x: Array, slack: float) -> Array:
+        size = xp.max(xp.linalg.diagonal(x), axis=-1)
+        symmetric = xp.max(xp.abs(x - x.mT), axis=(-2, -1)) <= slack * size
+        return symmetric & _has_cholesky(xp, x)
+
+    def _project_point(self, xp: Namespace, x: Array) -> Array:
+        # The cone is open, so an indefinite matrix has no nearest point in it.
+        return sym(x)
+
+    def _project(self, xp: Namespace, x: Array, v: Array) -> Array:
+        return sym(v)
+
+    def _flat(self, xp: Namespace, x: Array, v: Array) -> Array:
+        inverse = xp.linalg.inv(x)
+        return inverse @ v @ inverse
+
+    def _inner(self, xp: Namespace, x: Array, u: Array, v: Array) -> Array:
+        _, whiten = _factors(xp, x)
+        return xp.sum((whiten @ u @ whiten.mT) * (whiten @ v @ whiten.mT), axis=(-2, -1))
+
+    def _gradient(self, xp: Namespace, x: Array, df: Array) -> Array:
+        return sym(x @ df @ x)
+
+    def _hessian_at(self, xp: Namespace, x: Array, df: Array) -> HessianMap:
+        bend = sym(df) @ x
+        return lambda d2f_v, v: sym(x @ d2f_v @ x + v @ bend)
+
+    def _covariant_derivative(
+        self, xp: Namespace, x: Array, v: Array, w: Array, dw_v: Array
+    ) -> Array:
+        return sym(dw_v - v @ xp.linalg.inv(x) @ w)
+
+    def _exp(self, xp: Namespace, x: Array, v: Array) -> Array:
+        root, whiten = _factors(xp, x)
+        half = root @ Spectrum(xp, whiten @ v @ whiten.mT / 2, unit=1).apply(xp.exp)
+        return sym(half @ half.mT)
+
+    def _log(self, xp: Namespace, x: Array, y: Array) -> Array:
+        root, whiten = _factors(xp, x)
+        return sym(root @ _whitened(xp, x, whiten, y).apply(xp.log) @ root.mT)
+
+    def _squared_dist(self, xp: Namespace, x: Array, y: Array) -> Array:
+        whitened = _whitened(xp, x, _factors(xp, x)[1], y, vectors=is_tracked(x) or is_tracked(y))
+        return whitened.trace(lambda z: xp.log(z) ** 2)
+
+    def _parallel_transport(self, xp: Namespace, x: Array, y: Array, v: Array) -> Array:
+        root, whiten = _factors(xp, x)
+        carry = root @ _whitened(xp, x, whiten, y).apply(xp.sqrt) @ whiten
+        return sym(carry @ v @ carry.mT)
+
+    def _random_point(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
+        n = self.shape[0]
+        return self._exp(np, np.eye(n), sym(rng.standard_normal(size + self.shape)) / math.sqrt(n))
+
+    def _rough_mean(self, xp: Namespace, points: Floats, weights: Floats) -> Array:
+        # Averaging shapes and sizes apart keeps one huge matrix from deciding the start.
+        sizes = np.trace(points, axis1=1, axis2=2)
+        return sym(np.tensordot(weights / sizes, points, 1)) * np.exp(weights @ np.log(sizes))
+
+    def _spread(self, xp: Namespace, x: Floats, points: Floats, weights: Floats) -> Spread:
+        """The eigenvectors that give the gradient also diagonalise each term's Hessian."""
+        root, whiten = _factors(np, x)
+        count, n = len(points), len(x)
+        logs, vectors = np.empty((count, n)), np.empty_like(points)
+        gains = np.empty_like(points)
+
+        def decompose(start: int, stop: int) -> Array:
+            block = slice(start, stop)
+            spectrum = _whitened(np, x, whiten, points[block])
+            logs[block], vectors[block] = np.log(spectrum.values), spectrum.vectors
+            # Each pair of eigenvectors spans a plane of its own curvature: the gain is h coth h.
+            half_gaps = np.abs(logs[block, :, None] - logs[block, None, :]) / 2 + 1e-20
+            gains[block] = weights[block, None, None] * half_gaps / np.tanh(half_gaps)
+            return _sum_products(
+                vectors[block] * (weights[block, None] * logs[block])[:, None], vectors[block]
+            )
+
+        def bend(start: int, stop: int, v: Floats) -> Array:
+            u = vectors[start:stop]
+            return _sum_products(u @ (gains[start:stop] * (u.mT @ v @ u)), u)
+
+        def total(work: Array, row_cost: float, *args: Floats) -> Array:
+            with serial_blas():
+                return sym(root @ sum(map_blocks(work, count, row_cost, *args)) @ root.mT)
+
+        gradient = -total(decompose, 80 * n**2 + n**3)
+        value = float(weights @ np.vecdot(logs, logs) / 2)
+        return value, gradient, lambda v: total(bend, 200 + n**3 / 5, whiten @ v @ whiten.mT)
+
+
+def _sum_products(a: Floats, b: Floats) -> Array:
+    return (a @ b.mT).sum(0)
+
+
+def _factors(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    """Return L with x = L L', and its inverse."""
+    root = xp.linalg.cholesky(sym(x))
+    return root, xp.linalg.inv(root)
+
+
+def _whitened(
+    xp: Namespace, x: Array, whiten: Array, y: Array, *, vectors: bool = True
+) -> Spectrum:
+    """Return the spectrum of whiten y whiten', where whiten x whiten' = I."""
+    matrix = whiten @ y @ whiten.mT
+    plain = detached(matrix)
+    values, basis = xp.linalg.eigh(plain) if vectors else (xp.linalg.eigvalsh(plain), None)
+    worst = _WORST_EIGH_CONDITION if xp.finfo(x.dtype).bits == 64 else 1e2
+    if (values[..., 0] * worst < values[..., -1]).any():
+        # A factor has the square root of the condition number, so small eigenvalues survive.
+        basis, singular, _ = xp.linalg.svd(detached(whiten) @ xp.linalg.cholesky(detached(y)))
+        values = singular * singular
+    values = xp.where(xp.all(x == y, axis=(-2, -1))[..., None], 1.0, values)
+    return Spectrum(xp, matrix, unit=0, eigen=(values, basis))
+
+
+def _has_cholesky(xp: Namespace, x: Array) -> Array:
+    """Say of each matrix whether every pivot stands clear of the rounding of its diagonal."""
+    if xp is np:
+        try:
+            root, factored = np.linalg.cholesky(x), True
+        except np.linalg.LinAlgError:
+            return np.array([_has_cholesky(np, one) for one in x]) if x.ndim > 2 else np.False_
+    else:
+        import torch
+
+        root, failure = torch.linalg.cholesky_ex(x)
+        factored = failure == 0
+    noise = 2 * xp.finfo(x.dtype).eps * xp.linalg.diagonal(x)
+    return factored & xp.all(xp.linalg.diagonal(root) ** 2 > noise, axis=-1)
