@@ -12,6 +12,8 @@ from divergia._core.arrays import Array, Namespace, answer_dtype, is_tensor, nam
 from divergia._core.compilation import formula
 from divergia._core.validation import as_floats, as_number, refuse_where
 
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(15, 1, -1))
+
 
 def log_q(x: Array, q: float) -> Array:
     """Return (x**(1 - q) - 1) / (1 - q) for x >= 0, which is log(x) at q = 1.
@@ -54,6 +56,23 @@ def box_cox_inverse(xp: Namespace, y: Array, power: float) -> Array:
         return y
     outside = power * y <= -1
     return xp.where(outside, -xp.inf, xp.log1p(xp.where(outside, 0.0, power * y))) / power
+
+
+@formula
+def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    """Evaluate by Horner's rule; the highest power comes first."""
+    total = 0.0 * x
+    for coefficient in coefficients:
+        total = total * x + coefficient
+    return total
+
+
+@formula
+def exp_excess(xp: Namespace, t: Array) -> Array:
+    """Return exp(t) - 1 - t to full relative accuracy, for finite t."""
+    close = xp.abs(t) < 0.5
+    step = xp.where(close, t, 0.0)
+    return xp.where(close, step * step * polynomial(_EXP_SERIES, step), xp.expm1(t) - t)
 
 
 @formula

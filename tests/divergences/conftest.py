@@ -18,6 +18,10 @@ CATALOGUE = [
     *map(dv.Tsallis, (0.3, 2)),
     *map(dv.Renyi, (0.3, 1, 2)),
     *map(dv.Symmetrized, ("itakura-saito", "alpha:0.5", "renyi:0.3", "jensen-shannon")),
+    dv.LogDet(),
+    dv.Stein(),
+    dv.AffineInvariant(),
+    *map(dv.Symmetrized, ("log-det", "stein")),
 ]
 
 

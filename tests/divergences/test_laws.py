@@ -70,7 +70,7 @@ def test_pairwise_gradients_are_those_of_the_call(divergence, draw):
         torch.autograd.grad((weights * values)[values.isfinite()].sum(), [X, Y])
         for values in (divergence.pairwise(X, Y), divergence(X[:, None], Y))
     )
-    torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-9)
+    torch.testing.assert_close(found, expected, rtol=1e-10, atol=1e-10)
 
 
 def test_gradient_vanishes_between_equal_points(divergence, draw):

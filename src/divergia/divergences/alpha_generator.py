@@ -11,6 +11,7 @@ from divergia.deformed import box_cox, box_cox_inverse
 from divergia.divergences.domains import Domain
 from divergia.divergences.flat import BregmanDivergence, as_operand
 from divergia.divergences.kernels import apply_term
+from divergia.divergences.screening import EPSILON
 from divergia.divergences.terms import power_term
 
 
@@ -89,4 +90,6 @@ class AlphaGenerator(BregmanDivergence):
             shares = shares + xp.where(p_folded != q_folded, 2 * mixed, 0.0)
         else:
             shares = xp.where((log_p == math.inf) | (log_q == math.inf), math.inf, shares)
-        return self.scale * shares.sum(-1)
+        # Rounding the exponentials moves the value by epsilon times their length and the step's.
+        values, mass = self.scale * shares.sum(-1), self.scale * xp.exp(log_q).sum(-1)
+        return self._refine(p, q, values, xp.sqrt(mass * (values + EPSILON * mass)))

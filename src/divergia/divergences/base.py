@@ -9,8 +9,8 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, Namespace, answer_dtype, is_tensor, namespace
 from divergia._core.threads import map_blocks
 from divergia.divergences.domains import REAL, Domain
-from divergia.divergences.kernels import TERM_COST, apply_term
-from divergia.divergences.pairs import CHUNK_ENTRIES, Pairs, listed_pairs
+from divergia.divergences.kernels import apply_term
+from divergia.divergences.pairs import CHUNK_ENTRIES, Pairs, listed_pairs, pair_cost
 from divergia.divergences.screening import Factorization, ScreenedPairs, too_close
 from divergia.divergences.terms import Term
 
@@ -82,7 +82,7 @@ class Divergence(ABC):
             factorization = self.factorize(X, Y) if len(X) and len(Y) else None
         if factorization is None:
             return Pairs(self.evaluate, X, Y)
-        return ScreenedPairs(self.evaluate, X, Y, factorization)
+        return ScreenedPairs(self.evaluate, X, Y, factorization, self.pairs)
 
     def matrix(self, X: Array, Y: Array, dtype: Any = np.float64) -> Array:
         """Do the work of `pairwise`, unchecked."""
@@ -189,7 +189,7 @@ class ClosedForm(Divergence):
         def block(start: int, stop: int) -> Array:
             return listed_pairs(self._numpy_values, X, Y, rows[start:stop], columns[start:stop])
 
-        blocks = map_blocks(block, len(rows), TERM_COST * math.prod(point))
+        blocks = map_blocks(block, len(rows), pair_cost(point))
         return np.concatenate(blocks).reshape(stack)
 
     def _numpy_values(self, p: Floats, q: Floats) -> Array:

@@ -12,10 +12,13 @@ import numpy as np
 from divergia._core.arrays import Array, Namespace, is_tensor, namespace
 from divergia._core.validation import as_floats, check_choice
 from divergia.divergences.base import ClosedForm, Divergence
-from divergia.divergences.domains import REAL, Domain
-from divergia.divergences.screening import Factorization, Factors
+from divergia.divergences.domains import CONE, REAL, Domain
+from divergia.divergences.screening import EPSILON, Factorization, Factors
 
 SIDES = ("right", "left")
+# A value below this share of the terms that it is the difference of has lost too many digits.
+CANCELLED = 1e-3
+_QUADRATURE_NODES = 6
 
 
 def as_operand(value: Array, name: str) -> Array:
@@ -96,7 +99,11 @@ class BregmanDivergence(ClosedForm, DuallyFlat):
 
     def hess_solve(self, x: Array, v: Array) -> Array:
         """Return the inverse of the Hessian of F at x applied to v."""
-        return namespace(x).linalg.solve(self.hess(x), v[..., None])[..., 0]
+        xp = namespace(x)
+        x, v = xp.broadcast_arrays(x, v)
+        size = math.prod(x.shape[-self.domain.ndim :])
+        solution = xp.linalg.solve(self.hess(x).reshape(-1, size, size), v.reshape(-1, size, 1))
+        return solution.reshape(v.shape)
 
     def conjugate(self, eta: Array) -> Array:
         """Return F*(eta) = sup_x <x, eta> - F(x), which is +inf where no x attains it."""
@@ -115,11 +122,12 @@ class BregmanDivergence(ClosedForm, DuallyFlat):
             y = self.grad_inverse(eta)
             bounded = xp.isfinite(y)
             y = xp.where(bounded, y, x)
-            # The three terms would cancel. Past the range of grad F, y stays on the boundary
-            # and the rest of eta adds a linear term.
-            slope = self.grad(y)
-            rest = xp.where((y == 0) & xp.isfinite(slope), slope - eta, 0.0)
-            value = self.evaluate(x, y) + self.inner(x - y, rest)
+            # The three terms would cancel, so go through the stable divergence.
+            value = self.evaluate(x, y)
+            if self.domain == CONE:
+                # Below the range of grad F, y stays at 0 and the rest of eta adds a linear term.
+                slope = self.grad(y)
+                value = value + self.inner(x, xp.where((y == 0) & (slope > eta), slope - eta, 0.0))
             return xp.where(self._total(~bounded) == 0, value, math.inf)[()]
 
     def dual(self) -> "BregmanDivergence":
@@ -147,7 +155,32 @@ class BregmanDivergence(ClosedForm, DuallyFlat):
     def _gradients(self, xp: Namespace, p: Array, q: Array) -> tuple[Array, Array]:
         return self.grad(p) - self.grad(q), self.hess_product(q, q - p)
 
-    def factorize(self, X: Array, Y: Array) -> Factorization | None:
+    def _refine(self, p: Array, q: Array, values: Array, magnitudes: Array) -> Array:
+        """Redo the values whose error, epsilon times `magnitudes`, is too large a share of them.
+
+        B(p : q) is also an integral along the segment, in which nothing cancels.
+        """
+        xp = namespace(p)
+        close = values < CANCELLED * magnitudes
+        if not close.any():
+            return values
+        p, q = (points[close] for points in xp.broadcast_arrays(p, q))
+        nodes, weights = np.polynomial.legendre.leggauss(_QUADRATURE_NODES)
+        integral = sum(
+            float(weight) / 2 * self.inner(p - q, self._integrand(q, p - q, float(node + 1) / 2))
+            for node, weight in zip(nodes, weights, strict=True)
+        )
+        # The pair may not be close in every coordinate, and the quadrature then the worse.
+        agrees = abs(integral - values[close]) <= 64 * EPSILON * magnitudes[close]
+        refined = xp.zeros_like(values)
+        refined[close] = xp.where(agrees, integral, values[close])
+        return xp.where(close, refined, values)
+
+    def _integrand(self, q: Array, step: Array, t: float) -> Array:
+        """Return g(t), where B(q + step : q) is the integral of <step, g> from 0 to 1."""
+        return (1 - t) * self.hess_product(q + t * step, step)
+
+    def factorize(self, X: Array, Y: Array) -> Factorization:
         center = mean_point(X, Y)
         slope = self.grad(center)
         left = Factors.unmarked(self.evaluate(X, center), (X - center).reshape(len(X), -1))
@@ -200,4 +233,10 @@ class Dual(BregmanDivergence):
         return self.primal
 
     def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
-        return self.primal.fenchel_young(self.grad(q), p)
+        x = self.grad(q)
+        values = self.primal.fenchel_young(x, p)
+        # Rounding x moves the value by epsilon times the lengths of x and of the step.
+        squared_length = self.inner(x, self.primal.hess_product(x, x))
+        return self._refine(
+            p, q, values, xp.sqrt(squared_length * (values + EPSILON * squared_length))
+        )

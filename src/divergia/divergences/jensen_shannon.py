@@ -72,7 +72,7 @@ class JensenShannon(Separable):
         # The scan adds in sequence, so its rounding grows with the number of bins.
         noise = math.sqrt(X.shape[1]) / 2 - 4
         factorization = Factorization(factors(halves[0]), factors(halves[1]), noise)
-        pairs = ScreenedPairs(self.evaluate, X, Y, factorization, couple)
+        pairs = ScreenedPairs(self.evaluate, X, Y, factorization, self.pairs, couple)
         pairs.cost = 1 + 0.5 * X.shape[1]
         return pairs
 

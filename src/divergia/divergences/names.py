@@ -19,6 +19,9 @@ NAMES = {
     "jeffreys": "Jeffreys",
     "fisher-rao": "FisherRao",
     "squared-euclidean": "SquaredEuclidean",
+    "log-det": "LogDet",
+    "stein": "Stein",
+    "affine-invariant": "AffineInvariant",
     "symmetrized:NAME": "Symmetrized",
 }
 _ALIASES = {

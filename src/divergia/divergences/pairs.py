@@ -25,6 +25,11 @@ _STRIP_NANOSECONDS = 1e8
 _SMALL_JOB = 5e5
 
 
+def pair_cost(point_shape: tuple[int, ...]) -> float:
+    """Return rough nanoseconds for a stable formula on one pair of vectors or of matrices."""
+    return math.prod(point_shape) * (TERM_COST if len(point_shape) == 1 else 60.0)
+
+
 def listed_pairs(evaluate: Evaluate, X: Array, Y: Array, rows: Array, columns: Array) -> Array:
     """Return evaluate(X[rows], Y[columns]), gathering only a few pairs at a time."""
     entries = TENSOR_CHUNK_ENTRIES if is_tensor(X) else CHUNK_ENTRIES
@@ -53,7 +58,7 @@ class Pairs:
     def __init__(self, evaluate: Evaluate, X: Floats, Y: Floats) -> None:
         self.evaluate, self.X, self.Y = evaluate, X, Y
         self.shape = (len(X), len(Y))
-        self.cost = TERM_COST * math.prod(X.shape[1:])
+        self.cost = pair_cost(X.shape[1:])
 
     def rows(self, start: int, stop: int, out: Floats | None = None) -> Floats:
         """Return rows start to stop of the matrix, in `out` if that is given."""

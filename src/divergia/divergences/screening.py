@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from divergia._core import scalar
 from divergia._core.arrays import Array, Floats, Indices, namespace
 from divergia._core.compilation import formula, kernel
-from divergia.divergences.pairs import Evaluate, Pairs
+from divergia.divergences.pairs import Evaluate, Pairs, pair_cost
 
 EPSILON = 2.0**-52
 # An estimate is kept if its error bound is below this share of it.
 TOLERANCE = 5e-13
 # Sums this small may have lost digits to underflow.
 _UNDERFLOW = 1e-300
+# Preparing a point costs about this many recomputed pairs, and starting a group this long.
+_GROUP_WORTH = 4
+_GROUP_NANOSECONDS = 1e6
 
 
 class Factors(NamedTuple):
@@ -92,6 +95,7 @@ def norms(vectors: Array) -> Array:
 class ScreenedPairs(Pairs):
     """Pairs estimated from a `Factorization`, and recomputed where that is in doubt.
 
+    `prepare` makes the `Pairs` of a group of doubtful points, about a centre of their own.
     `couple(rows, columns, out)`, if given, takes the place of the product of the vectors.
     """
 
@@ -101,10 +105,11 @@ class ScreenedPairs(Pairs):
         X: Floats,
         Y: Floats,
         factorization: Factorization,
+        prepare: Callable[[Floats, Floats], Pairs],
         couple: Callable[[slice, slice, Floats], object] | None = None,
     ) -> None:
         super().__init__(evaluate, X, Y)
-        self.factorization, self._couple = factorization, couple
+        self.factorization, self._prepare, self._couple = factorization, prepare, couple
         self.cost = 1 + 0.02 * factorization.left.vectors.shape[1]
         self._left, self._right = _summarise(factorization.left), _summarise(factorization.right)
 
@@ -119,7 +124,31 @@ class ScreenedPairs(Pairs):
         count = _settle(
             *self._left, *self._right, rows.start, columns.start, rounding, out, doubtful
         )
-        self._recompute(rows, columns, out, doubtful[:count])
+        places = doubtful[:count]
+        crowded = count > _GROUP_WORTH * sum(out.shape) / 4
+        if crowded and count * pair_cost(self.X.shape[1:]) > _GROUP_NANOSECONDS:
+            places = self._regroup(self.X[rows], self.Y[columns], out)
+        self._recompute(rows, columns, out, places)
+
+    def _regroup(self, X: Floats, Y: Floats, out: Floats) -> Indices:
+        """Screen afresh each group whose pairs are in doubt together; return the places left.
+
+        Such a group is a tight cluster, or points on a much smaller scale than the rest.
+        """
+        doubtful = out < 0
+        counts = np.count_nonzero(doubtful, axis=1)
+        while True:
+            columns = np.flatnonzero(doubtful[counts.argmax()])
+            shared = np.count_nonzero(doubtful[:, columns], axis=1)
+            rows = np.flatnonzero(4 * shared > len(columns))
+            # A group must be smaller than its parent, or duplicates would be regrouped for ever.
+            shrinks = len(rows) * len(columns) < 0.9 * self.shape[0] * self.shape[1]
+            if not shrinks or shared[rows].sum() <= _GROUP_WORTH * (len(rows) + len(columns)):
+                return np.flatnonzero(doubtful)
+            group = np.ix_(rows, columns)
+            out[group] = self._prepare(X[rows], Y[columns]).rows(0, len(rows))
+            doubtful[group] = False
+            counts[rows] -= shared[rows]
 
 
 def _summarise(factors: Factors) -> tuple[Floats, NDArray[np.uint64]]:

@@ -43,7 +43,8 @@ class Symmetrized(Divergence):
         return self.base.validate(points, name)
 
     def evaluate(self, p: Array, q: Array) -> Array:
-        return self.base.evaluate(p, q) + self.base.evaluate(q, p)
+        there = self.base.evaluate(p, q)
+        return there + (there if self.base.symmetric else self.base.evaluate(q, p))
 
     def factorize(self, X: Array, Y: Array) -> Factorization | None:
         return self.base._factorize_both_ways(X, Y)

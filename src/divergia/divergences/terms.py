@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol
 from numba.extending import overload
 
 from divergia._core.arrays import Array, Namespace
-from divergia._core.compilation import FORMULA_OPTIONS, formula
+from divergia._core.compilation import FORMULA_OPTIONS
 from divergia._core.scalar import log_positive
-from divergia.deformed import box_cox, log_ratio
+from divergia.deformed import box_cox, log_ratio, polynomial
 
 
 class Term(Protocol):
@@ -29,15 +29,6 @@ def term_value(self: Term, xp: Namespace, p: Array, q: Array) -> Array:
 @overload(term_value, jit_options=FORMULA_OPTIONS, strict=False)  # type: ignore[untyped-decorator]
 def _select_formula(self: Any, xp: Any, p: Any, q: Any) -> Any:
     return self.instance_class.value
-
-
-@formula
-def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    """Evaluate by Horner's rule; the highest power comes first."""
-    total = 0.0 * x
-    for coefficient in coefficients:
-        total = total * x + coefficient
-    return total
 
 
 class PowerTerm(NamedTuple):
@@ -83,7 +74,7 @@ class PowerTerm(NamedTuple):
         # That difference cancels near p = q.
         close = self.steepness * span < 0.5
         step = xp.where(close, xp.where(rising, span, -span), 0.0)
-        near = weight * step * step * _polynomial(self.series, self.steepness * step)
+        near = weight * step * step * polynomial(self.series, self.steepness * step)
         share = xp.where(close, near, far * (1 / self.b))
         share = xp.where(p == 0, self.at_zero[0], xp.where(q == 0, self.at_zero[1], share))
         share = xp.where(p == q, 0.0, self.scale * share)
@@ -160,7 +151,7 @@ class JensenShannonTerm(NamedTuple):
         t = xp.abs(p - q) / large / (1 + ratio)
         rest = 2 * ratio / (1 + ratio)
         far = ((1 + t) * xp.log1p(t) + rest * xp.log(xp.where(rest > 0, rest, 1.0))) / 2
-        near = t * t * _polynomial(self.series, t * t)
+        near = t * t * polynomial(self.series, t * t)
         return large * ((1 + ratio) / 2 * xp.where(t < 0.25, near, far))
 
 
