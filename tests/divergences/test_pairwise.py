@@ -32,11 +32,15 @@ def hard_points(kind, n=240, bins=70):
             return points[np.arange(n) % 2]
         case "peaked":
             return np.exp(-40 * points)
+        case "flat":
+            return 4 + points
         case "tiny":
             return (3 + points) * 1e-120
 
 
-@pytest.mark.parametrize("kind", ["clusters", "scales", "sparse", "duplicates", "peaked", "tiny"])
+@pytest.mark.parametrize(
+    "kind", ["clusters", "scales", "sparse", "duplicates", "peaked", "flat", "tiny"]
+)
 @pytest.mark.parametrize("name", NAMES)
 def test_exact_where_a_product_cancels(name, kind):
     d, X = dv.as_divergence(name), hard_points(kind)

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Namespace
-from divergia.divergences.base import Separable
+from divergia._core.arrays import Array, Floats, Namespace, to_numpy
+from divergia.divergences.base import Separable, Surrogate
 from divergia.divergences.domains import CONE, Domain
-from divergia.divergences.kernels import apply_term, read_only, scan
-from divergia.divergences.pairs import Pairs
+from divergia.divergences.kernels import apply_term, read_only, scan, weighted_sums
+from divergia.divergences.pairs import Pairs, ScannedPairs
 from divergia.divergences.screening import Factorization, Factors, ScreenedPairs
-from divergia.divergences.terms import JensenShannonTerm, MixtureTerm, RatioTerm
+from divergia.divergences.terms import (
+    CloseJensenShannonTerm,
+    JensenShannonSlope,
+    JensenShannonTerm,
+    MixtureTerm,
+)
 
 # The estimate adds this to every entry, to spare its logarithm a test for zero.
 _FLOOR = 1e-300
@@ -43,18 +48,35 @@ class JensenShannon(Separable):
         return JensenShannonTerm()
 
     def _gradients(self, xp: Namespace, p: Array, q: Array) -> tuple[Array, Array]:
-        # log(2 p / (p + q)) / 2, through a ratio that is exact for close arguments.
-        slope_p, slope_q = (
-            -xp.log1p(apply_term(RatioTerm(1.0), other, own) / 2) / 2
-            for own, other in ((p, q), (q, p))
-        )
-        return slope_p, slope_q
+        return apply_term(JensenShannonSlope(), p, q), apply_term(JensenShannonSlope(), q, p)
+
+    def _pairwise_surrogate(
+        self, X: Array, Y: Array, values: Array, weights: Array
+    ) -> Surrogate | None:
+        if X.device.type != "cpu":
+            return None
+        surrogate = 0
+        for own, others, outgoing in ((X, Y, weights), (Y, X, weights.T)):
+            if own.requires_grad:
+                slopes = weighted_sums(
+                    JensenShannonSlope(), *map(to_numpy, (own, others, outgoing))
+                )
+                surrogate += (own * own.new_tensor(slopes)).sum()
+        return surrogate, values < 0
 
     @np.errstate(all="ignore")
     def pairs(self, X: Floats, Y: Floats) -> Pairs:
-        """Estimate by stored entropies and one m log(m) a bin; recompute the close pairs."""
         if not (len(X) and len(Y)):
             return super().pairs(X, Y)
+        # Both ways are exact. A few pairs tell which would have less to recompute.
+        rows, columns = np.random.default_rng(0).integers((len(X), len(Y)), size=(16, 2)).T
+        sample = apply_term(CloseJensenShannonTerm(), X[rows], Y[columns]).sum(-1)
+        if np.isnan(sample).mean() < 0.3:
+            return ScannedPairs(self.evaluate, X, Y, CloseJensenShannonTerm(), 0.7, partial=True)
+        return self._screen_by_entropies(X, Y)
+
+    def _screen_by_entropies(self, X: Floats, Y: Floats) -> Pairs:
+        """Estimate by stored entropies and one m log(m) a bin; recompute the close pairs."""
         # In units of the typical entry the logarithms are small, so less cancels.
         unit = math.ldexp(0.5, math.frexp(_typical_entry(X) / 2 + _typical_entry(Y) / 2)[1])
         halves = [points / unit / 2 + _FLOOR for points in (X, Y)]

@@ -1,11 +1,12 @@
 """The loops that apply any term: entry by entry, or to all pairs of two sets."""
 
 import math
+import sys
 
 import numpy as np
 
 from divergia._core import scalar
-from divergia._core.arrays import Array, Floats, is_tensor, namespace
+from divergia._core.arrays import Array, Floats, is_tensor, namespace, to_numpy
 from divergia._core.compilation import kernel
 from divergia._core.threads import map_blocks
 from divergia.divergences.terms import Term, term_value
@@ -19,7 +20,11 @@ _TILE = 1024
 def apply_term(term: Term, p: Array, q: Array) -> Array:
     """Return `term` at every entry of two float64 arrays or tensors, which broadcast."""
     if is_tensor(p):
-        return term.value(namespace(p), p, q)
+        torch = sys.modules["torch"]
+        traced = torch.is_grad_enabled() and (p.requires_grad or q.requires_grad)
+        if traced or p.device.type != "cpu":
+            return term.value(namespace(p), p, q)
+        return torch.from_numpy(apply_term(term, to_numpy(p), to_numpy(q)))
     shape = np.broadcast_shapes(p.shape, q.shape)
     out = np.empty(shape)
     if out.size == 0:
@@ -66,3 +71,22 @@ def scan(term: Term, X: Floats, Y_transposed: Floats, first_column: int, out: Fl
                 p, seconds = X[i, k], Y_transposed[k, first_column + start :]
                 for j in range(count):
                     sums[j] += term_value(term, scalar, p, seconds[j])
+
+
+def weighted_sums(term: Term, X: Floats, Y: Floats, weights: Floats) -> Floats:
+    """Return [i, k] = sum_j weights[i, j] term(X[i, k], Y[j, k]), skipping zero weights."""
+    out = np.zeros(X.shape)
+    map_blocks(_add_weighted, len(X), Y.size, term, *map(read_only, (X, Y, weights)), out)
+    return out
+
+
+@kernel
+def _add_weighted(
+    start: int, stop: int, term: Term, X: Floats, Y: Floats, weights: Floats, out: Floats
+) -> None:
+    for i in range(start, stop):
+        for j in range(len(Y)):
+            weight = weights[i, j]
+            if weight != 0:
+                for k in range(X.shape[1]):
+                    out[i, k] += weight * term_value(term, scalar, X[i, k], Y[j, k])

@@ -129,15 +129,26 @@ class Pairs:
 
 
 class ScannedPairs(Pairs):
-    """Sums of a cheap term, vectorised across pairs. For short vectors it beats a product."""
+    """Sums of a cheap term, vectorised across pairs. A `partial` term gives NaN where it fails."""
 
-    def __init__(self, evaluate: Evaluate, X: Floats, Y: Floats, term: Term, cost: float) -> None:
+    def __init__(
+        self,
+        evaluate: Evaluate,
+        X: Floats,
+        Y: Floats,
+        term: Term,
+        cost: float,
+        *,
+        partial: bool = False,
+    ) -> None:
         super().__init__(evaluate, X, Y)
-        self.term, self.cost = term, cost * X.shape[1]
+        self.term, self.cost, self._partial = term, cost * X.shape[1], partial
         self._left, self._right = read_only(X), read_only(Y.T)
 
     def _fill(self, rows: slice, columns: slice, out: Floats) -> None:
         scan(self.term, self._left[rows], self._right, columns.start, out)
+        if self._partial:
+            self._recompute(rows, columns, out, np.flatnonzero(np.isnan(out)))
 
 
 def _mirror_into(matrix: Array, rows: slice, strip: Floats) -> None:

@@ -136,7 +136,9 @@ class RatioTerm(NamedTuple):
         return box_cox(xp, log_ratio(xp, p, q), self.power)
 
 
-_JENSEN_SHANNON_SERIES = tuple(1 / (2 * k * (2 * k - 1)) for k in range(12, 0, -1))
+# With t = (p - q) / (p + q), a Jensen-Shannon term is (p - q) t / 2 times this series in t**2.
+_JENSEN_SHANNON_SERIES = tuple(1 / (2 * k * (2 * k - 1)) for k in range(15, 0, -1))
+_JENSEN_SHANNON_REACH = 0.4
 
 
 class JensenShannonTerm(NamedTuple):
@@ -145,14 +147,35 @@ class JensenShannonTerm(NamedTuple):
     series: tuple[float, ...] = _JENSEN_SHANNON_SERIES
 
     def value(self, xp: Namespace, p: Array, q: Array) -> Array:
-        large = xp.where(p == q, 1.0, xp.maximum(p, q))
-        ratio = xp.where(p == q, 1.0, xp.minimum(p, q) / large)
-        # With t = |p - q| / (p + q), the term is m ((1 + t) log(1 + t) + (1 - t) log(1 - t)) / 2.
-        t = xp.abs(p - q) / large / (1 + ratio)
-        rest = 2 * ratio / (1 + ratio)
-        far = ((1 + t) * xp.log1p(t) + rest * xp.log(xp.where(rest > 0, rest, 1.0))) / 2
-        near = t * t * polynomial(self.series, t * t)
-        return large * ((1 + ratio) / 2 * xp.where(t < 0.25, near, far))
+        # Halve only a sum that overflows, since halving loses subnormals.
+        unit = xp.where(p + q < xp.inf, 1.0, 0.5)
+        total = xp.where(p == q, 1.0, unit * p + unit * q)
+        t, rest = unit * xp.abs(p - q) / total, 2 * (unit * xp.minimum(p, q) / total)
+        far = (1 + t) * xp.log(1 + t) + rest * xp.log(xp.where(rest > 0, rest, 1.0))
+        near = 2 * t * t * polynomial(self.series, t * t)
+        return total * (
+            xp.where(t < _JENSEN_SHANNON_REACH, near, far) * xp.where(unit < 1, 0.5, 0.25)
+        )
+
+
+class CloseJensenShannonTerm(NamedTuple):
+    """The series of `JensenShannonTerm` alone, which is much cheaper. Beyond its reach, NaN."""
+
+    series: tuple[float, ...] = _JENSEN_SHANNON_SERIES
+
+    def value(self, xp: Namespace, p: Array, q: Array) -> Array:
+        t = (p - q) / xp.where(p == q, 1.0, p + q)
+        near = 0.5 * (p - q) * t * polynomial(self.series, t * t)
+        return xp.where((xp.abs(t) < _JENSEN_SHANNON_REACH) & (p + q < xp.inf), near, xp.nan)
+
+
+class JensenShannonSlope(NamedTuple):
+    """The derivative of `JensenShannonTerm` in p: scale log(2 p / (p + q))."""
+
+    scale: float = 0.5
+
+    def value(self, xp: Namespace, p: Array, q: Array) -> Array:
+        return -self.scale * xp.log1p((q - p) / xp.where((p == 0) & (q == 0), 1.0, 2 * p))
 
 
 class MixtureTerm(NamedTuple):
