@@ -197,7 +197,9 @@ class Manifold(ABC):
     def random_tangent(self, x: Array, *, random_state: Any = None) -> Array:
         """Draw a tangent vector of length 1 at each point."""
         x = self.check_point(x)
-        noise = np.random.default_rng(random_state).standard_normal(tuple(x.shape))
+        # A stream of its own: the seed that drew x would draw x again, which is not tangent.
+        rng = np.random.default_rng(np.random.default_rng(random_state).integers(2**63))
+        noise = rng.standard_normal(tuple(x.shape))
         v = self.project(x, namespace(x).asarray(noise, dtype=x.dtype, device=x.device))
         length = self.norm(x, v)
         return self._scaled(v, 1 / (length + (length == 0)), "v")
