@@ -12,6 +12,7 @@ from divergia._core.arrays import Array, Namespace, answer_dtype, is_tensor, nam
 from divergia._core.compilation import formula
 from divergia._core.validation import as_floats, as_number, refuse_where
 
+_LOG_2 = math.log(2.0)
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(15, 1, -1))
 
 
@@ -82,10 +83,21 @@ def log_ratio(xp: Namespace, p: Array, q: Array) -> Array:
     empty = (p == 0) & (q == 0)
     large = xp.where(empty, 1.0, xp.where(rising, p, q))
     small = xp.where(empty, 1.0, xp.where(rising, q, p))
-    # The difference of close arguments is exact, whereas their quotient is rounded.
-    excess = (large - small) / small
-    span = xp.where(excess < xp.inf, xp.log1p(excess), xp.log(large) - xp.log(small))
+    span = log_span(xp, large, small)
     return xp.where(rising, span, -span)
+
+
+@formula
+def log_span(xp: Namespace, large: Array, small: Array) -> Array:
+    """Return log(large / small) to full relative accuracy, for large >= small and large > 0."""
+    # Two exact rescalings bring any quotient of floats into range, for less than a logarithm.
+    vast = large > small * 2.0**1000
+    small = xp.where(vast, small * 2.0**900, small)
+    vaster = large > small * 2.0**1000
+    small = xp.where(vaster, small * 2.0**900, small)
+    # The difference of close arguments is exact, whereas their quotient is rounded.
+    span = xp.log1p((large - small) / small)
+    return xp.where(vaster, span + 1800 * _LOG_2, xp.where(vast, span + 900 * _LOG_2, span))
 
 
 def _log_q(xp: Namespace, x: Array, q: float) -> Array:

@@ -57,7 +57,7 @@ SEPARABLE = [
 ]
 RATIOS = [1, 1 + 2**-52, 1 + 1e-9, 1.001, 1.03, 1.28, 1.64, 1.66, 1.7, 2.3, 2.4, 40, 1e9]
 BINS = [(x * ratio, x) for x in (1e-100, 0.37, 3e40) for ratio in RATIOS]
-BINS += itertools.combinations([0.0, 1e-300, 1e-20, 0.6, 1e10, 1e300], 2)
+BINS += itertools.combinations([0.0, 5e-324, 1e-300, 1e-20, 0.6, 1e10, 1e300], 2)
 BINS += [(q, p) for p, q in BINS] + [(0.0, 0.0)]
 
 

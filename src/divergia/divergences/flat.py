@@ -28,7 +28,7 @@ def as_operand(value: Array, name: str) -> Array:
 
 def mean_point(X: Array, Y: Array) -> Array:
     """Return a point amid two non-empty sets, outside any autograd graph."""
-    mean = X.mean(0) / 2 + Y.mean(0) / 2
+    mean = X.mean(0) if Y is X else X.mean(0) / 2 + Y.mean(0) / 2
     return mean.detach() if is_tensor(mean) else mean
 
 

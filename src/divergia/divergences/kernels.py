@@ -90,3 +90,53 @@ def _add_weighted(
             if weight != 0:
                 for k in range(X.shape[1]):
                     out[i, k] += weight * term_value(term, scalar, X[i, k], Y[j, k])
+
+
+def expand_about(
+    center: Array, points: Array, side: int, term: Term, chart: Term, weights: Array
+) -> tuple[Array, Array]:
+    """Return each point's sum of `term` with `center`, and weights * chart(points, center).
+
+    The points are the term's first argument if `side` is 0, and else its second.
+    """
+    if is_tensor(points):
+        shares = apply_term(term, *((center, points) if side else (points, center)))
+        return shares.sum(-1), weights * apply_term(chart, points, center)
+    sums, vectors = np.empty(len(points)), np.empty(points.shape)
+    # A tile of several points lets short ones fill the vector registers too.
+    repeats = math.ceil(_TILE / len(center))
+    operands = read_only(points).ravel(), np.tile(center, repeats), np.tile(weights, repeats)
+    cost = 2 * TERM_COST * len(center)
+    map_blocks(_expand, len(points), cost, term, chart, side, *operands, sums, vectors.ravel())
+    return sums, vectors
+
+
+@kernel
+def _expand(
+    start: int,
+    stop: int,
+    term: Term,
+    chart: Term,
+    side: int,
+    points: Floats,
+    centers: Floats,
+    weights: Floats,
+    sums: Floats,
+    vectors: Floats,
+) -> None:
+    size = len(points) // len(sums)
+    for first in range(start, stop, len(centers) // size):
+        count = min(len(centers) // size, stop - first)
+        # The vectors' place holds the shares until they are summed.
+        tile, out = points[first * size :], vectors[first * size :]
+        for k in range(count * size):
+            x, center = tile[k], centers[k]
+            p, q = scalar.where(side == 0, x, center), scalar.where(side == 0, center, x)
+            out[k] = term_value(term, scalar, p, q)
+        for i in range(count):
+            shares, total = out[i * size :], 0.0
+            for k in range(size):
+                total += shares[k]
+            sums[first + i] = total
+        for k in range(count * size):
+            out[k] = weights[k] * term_value(chart, scalar, tile[k], centers[k])

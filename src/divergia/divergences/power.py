@@ -14,9 +14,9 @@ from divergia.divergences.alpha_generator import AlphaGenerator
 from divergia.divergences.base import Separable, Surrogate
 from divergia.divergences.domains import CONE, Domain
 from divergia.divergences.flat import SIDES, BregmanDivergence, DuallyFlat, as_operand, mean_point
-from divergia.divergences.kernels import apply_term
+from divergia.divergences.kernels import apply_term, expand_about
 from divergia.divergences.screening import Factorization, Factors, too_close
-from divergia.divergences.terms import PowerTerm, RatioTerm, power_term
+from divergia.divergences.terms import PowerTerm, power_term, ratio_term
 
 # x**e / e drowns in its constant as e nears 0; (x**e - 1) / e does so for tiny or huge x.
 _NEAR_LOGARITHM = 0.01
@@ -77,11 +77,11 @@ class PowerDivergence(Separable, DuallyFlat):
     def _slope(self, xp: Namespace, x: Array, y: Array, own: float, other: float) -> Array:
         """Return scale x**(own - 1) (x**other - y**other) / other, with its limits at 0."""
         if own + other == 1:
-            return -self.term.scale * apply_term(RatioTerm(other), y, x)
+            return -self.term.scale * apply_term(ratio_term(other), y, x)
         # Factor out the larger of the two powers, so that the ratio is at most 1.
         leads = (x >= y) if other >= 0 else (x <= y)
         lead, trail = xp.where(leads, x, y), xp.where(leads, y, x)
-        change = apply_term(RatioTerm(other), trail, lead)
+        change = apply_term(ratio_term(other), trail, lead)
         size = xp.where(leads, -(x ** (own + other - 1)), x ** (own - 1) * y**other)
         return xp.where((x == 0) & (y == 0), 0.0, self.term.scale * size * change)
 
@@ -136,16 +136,14 @@ class PowerDivergence(Separable, DuallyFlat):
 
     def _factors(self, points: Array, center: Array, side: int) -> Factors:
         """Return the factors of first (`side` 0) or second arguments, about `center`."""
-        offsets = self.evaluate(points, center) if side == 0 else self.evaluate(center, points)
         # Sharing the centre's power equally keeps the bound by the two norms tight.
         weights = namespace(center).where(center > 0, center, 1.0) ** (sum(self.powers) / 2)
-        vectors = apply_term(RatioTerm(self.powers[side]), points, center)
-        vectors *= weights * math.sqrt(self.term.scale)
-        return Factors.unmarked(offsets, vectors)
+        weights, chart = weights * math.sqrt(self.term.scale), ratio_term(self.powers[side])
+        return Factors.unmarked(*expand_about(center, points, side, self.term, chart, weights))
 
     def _noise(self, xp: Namespace, X: Array, Y: Array) -> float:
         """Bound the rounding of powers taken through logarithms, in units of epsilon."""
-        if self.term.linear:
+        if self.term.monomials is None:
             return 0.0
         ends = [end for x in (X, Y) for end in (xp.where(x > 0, x, x.max()).min(), x.max())]
         reach = max((abs(math.log(end.item())) for end in ends if end > 0), default=0.0)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, Protocol
 from numba.extending import overload
 
 from divergia._core.arrays import Array, Namespace
-from divergia._core.compilation import FORMULA_OPTIONS
+from divergia._core.compilation import FORMULA_OPTIONS, formula
 from divergia._core.scalar import log_positive
-from divergia.deformed import box_cox, log_ratio, polynomial
+from divergia.deformed import box_cox, log_ratio, log_span, polynomial
 
 
 class Term(Protocol):
@@ -36,17 +36,19 @@ class PowerTerm(NamedTuple):
 
     With shift 0 this is the alpha family, and with a = 1 + shift the beta family. Build one
     with `power_term`, which exchanges the roles of p and q if need be, so that a <= 1/2.
+
+    A vectorised loop pays for both sides of a branch. So a part that is not needed, as for KL,
+    is None, which changes the type, and Numba compiles that part away.
     """
 
-    a: float
+    # None stands for 0.
+    a: float | None
     b: float
     scale: float
     swapped: bool
-    # Whether the largest of the three monomials is always max(p, q).
-    linear: bool
-    # Otherwise its powers of max(p, q) and min(p, q), as the first argument is larger or smaller.
-    rising_powers: tuple[float, float]
-    falling_powers: tuple[float, float]
+    # The largest of the three monomials is max(p, q)**k (min(p, q) / max(p, q))**l. These are k,
+    # then l if the first argument is the larger and if it is the smaller. None stands for 1, 0, 0.
+    monomials: tuple[float, float, float] | None
     # The term over its largest monomial where p is 0, and where q is.
     at_zero: tuple[float, float]
     # The same near p = q, as a series in steepness * log(p / q).
@@ -54,23 +56,12 @@ class PowerTerm(NamedTuple):
     series: tuple[float, ...]
 
     def value(self, xp: Namespace, p: Array, q: Array) -> Array:
-        a = self.a
         rising = (q > p) if self.swapped else (p > q)
         large = xp.where(p == q, 1.0, xp.maximum(p, q))
-        edge = (p == 0) | (q == 0)
-        small = xp.where(edge | (p == q), large, xp.minimum(p, q))
-        span = log_ratio(xp, large, small)
-        drop = (large - small) / large
-
+        small = xp.where((p == 0) | (q == 0) | (p == q), large, xp.minimum(p, q))
+        span = log_span(xp, large, small)
         # Everything is divided by the largest monomial, so that nothing overflows on the way.
-        if a >= 0:
-            bend = box_cox(xp, xp.where(rising, xp.where(span < 700, span, 700.0), -span), a)
-            weight = xp.where(rising, small / large, 1.0)
-            far = xp.where(rising, drop, -drop) - weight * bend
-        else:
-            bend = box_cox(xp, span, a)
-            weight = xp.where(rising, small / large, 1 + a * bend)
-            far = xp.where(rising, drop - weight * bend, bend - weight * drop)
+        weight, far = _bracket(xp, rising, span, small / large, (large - small) / large, self.a)
         # That difference cancels near p = q.
         close = self.steepness * span < 0.5
         step = xp.where(close, xp.where(rising, span, -span), 0.0)
@@ -78,16 +69,35 @@ class PowerTerm(NamedTuple):
         share = xp.where(close, near, far * (1 / self.b))
         share = xp.where(p == 0, self.at_zero[0], xp.where(q == 0, self.at_zero[1], share))
         share = xp.where(p == q, 0.0, self.scale * share)
-        if self.linear:
-            return large * share
+        return _times_monomial(xp, share, rising, large, span, self.monomials)
 
-        log_large, log_small = xp.log(large), xp.log(small)
-        up, down = self.rising_powers, self.falling_powers
-        log_monomial = xp.where(
-            rising, up[0] * log_large + up[1] * log_small, down[0] * log_large + down[1] * log_small
-        )
-        root = xp.exp(0.5 * log_monomial)
-        return xp.where(share < xp.inf, root * share * root, share)
+
+@formula
+def _bracket(
+    xp: Namespace, rising: Array, span: Array, ratio: Array, drop: Array, a: float | None
+) -> tuple[Array, Array]:
+    """Return q and p - q - q ((p / q)**a - 1) / a, each over the largest of p, q, p**a q**b."""
+    weight = xp.where(rising, ratio, 1.0)
+    if a is None:
+        return weight, xp.where(rising, drop - ratio * span, span - drop)
+    if a > 0:
+        bend = box_cox(xp, xp.where(rising, xp.where(span < 700, span, 700.0), -span), a)
+        return weight, xp.where(rising, drop, -drop) - weight * bend
+    bend = box_cox(xp, span, a)
+    weight = xp.where(rising, ratio, 1 + a * bend)
+    return weight, xp.where(rising, drop - weight * bend, bend - weight * drop)
+
+
+@formula
+def _times_monomial(
+    xp: Namespace, share: Array, rising: Array, large: Array, span: Array, powers: Any
+) -> Array:
+    if powers is None:
+        return large * share
+    log_monomial = powers[0] * xp.log(large) - xp.where(rising, powers[1] * span, powers[2] * span)
+    # The monomial may overflow although the product does not.
+    root = xp.exp(0.5 * log_monomial)
+    return xp.where(share < xp.inf, root * share * root, share)
 
 
 def power_term(a: float, b: float, *, shift: float = 0.0, scale: float = 1.0) -> PowerTerm:
@@ -100,11 +110,8 @@ def power_term(a: float, b: float, *, shift: float = 0.0, scale: float = 1.0) ->
     swapped = a > 0.5
     if swapped:
         a, b = b, a
-    falling = (1.0, 0.0) if a >= 0 else (b, a)
-    rising_powers = (1 + shift, 0.0) if swapped else (1.0, shift)
-    falling_powers = (
-        (falling[0], falling[1] + shift) if swapped else (falling[0] + shift, falling[1])
-    )
+    rising_power = 0.0 if swapped else shift
+    falling_power = min(a, 0.0) + (shift if swapped else 0.0)
     # The coefficient of log(p / q)**k is (1 + a + ... + a**(k - 2)) / k!.
     steepness = max(1.0, abs(a))
     series, partial_sum = [], 0.0
@@ -112,28 +119,41 @@ def power_term(a: float, b: float, *, shift: float = 0.0, scale: float = 1.0) ->
         partial_sum = partial_sum / steepness + (a / steepness) ** (k - 2)
         series.append(partial_sum / math.factorial(k))
     return PowerTerm(
-        a=a,
+        a=a or None,
         b=b,
         scale=scale,
         swapped=swapped,
-        linear=shift == 0 and a >= 0,
-        rising_powers=rising_powers,
-        falling_powers=falling_powers,
+        monomials=None if shift == 0 and a >= 0 else (1 + shift, rising_power, falling_power),
         at_zero=(at_p_zero, at_q_zero),
         steepness=steepness,
         series=tuple(reversed(series)),
     )
 
 
-class RatioTerm(NamedTuple):
-    """((p / q)**power - 1) / power, which is log(p / q) at power 0, and 0 where p = q = 0."""
-
+class _PowerRatio(NamedTuple):
     power: float
 
     def value(self, xp: Namespace, p: Array, q: Array) -> Array:
-        if self.power == 1:
-            return (p - q) / xp.where((p == 0) & (q == 0), 1.0, q)
         return box_cox(xp, log_ratio(xp, p, q), self.power)
+
+
+class _LogRatio(NamedTuple):
+    power: float
+
+    def value(self, xp: Namespace, p: Array, q: Array) -> Array:
+        return log_ratio(xp, p, q)
+
+
+class _PlainRatio(NamedTuple):
+    power: float
+
+    def value(self, xp: Namespace, p: Array, q: Array) -> Array:
+        return (p - q) / xp.where((p == 0) & (q == 0), 1.0, q)
+
+
+def ratio_term(power: float) -> Term:
+    """Return the term ((p / q)**power - 1) / power: log(p / q) at power 0, and 0 at p = q = 0."""
+    return (_LogRatio if power == 0 else _PlainRatio if power == 1 else _PowerRatio)(power)
 
 
 # With t = (p - q) / (p + q), a Jensen-Shannon term is (p - q) t / 2 times this series in t**2.
