@@ -1,0 +1,15 @@
+"""Optimal transport: exact, or regularised by a KL, Tsallis or Renyi divergence."""
+
+from divergia.transport.clouds import cost_matrix, solve_sample
+from divergia.transport.dense import solve
+from divergia.transport.losses import distance, sinkhorn_divergence
+from divergia.transport.result import TransportResult
+
+__all__ = [
+    "TransportResult",
+    "cost_matrix",
+    "distance",
+    "sinkhorn_divergence",
+    "solve",
+    "solve_sample",
+]

@@ -1,0 +1,172 @@
+"""Transport under a cost matrix."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from divergia._core.arrays import Array, answer_dtype, is_labelled, is_tensor
+from divergia._core.validation import as_floats, check_memory
+from divergia.transport.engine import checked, find_answer, result_of
+from divergia.transport.inputs import (
+    Inputs,
+    as_reference,
+    as_weights,
+    batch_shape,
+    flatten,
+    unit_weights,
+)
+from divergia.transport.labels import Labels, aligned, index_of
+from divergia.transport.matrices import Matrix, Stored
+from divergia.transport.result import TransportResult
+from divergia.transport.settings import Settings, as_settings
+
+# The most arrays of the cost's size that a regularised solve holds at once.
+_WORKING_ARRAYS = 4
+
+
+def solve(
+    cost: Array,
+    a: Array = None,
+    b: Array = None,
+    *,
+    reg: float = 0.0,
+    divergence: Any = "kl",
+    reference: Array = None,
+    max_divergence: float | None = None,
+    unbalanced: float | None = None,
+    method: str | None = None,
+    init: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    strict: bool = True,
+    verbose: bool = False,
+) -> TransportResult:
+    """Minimise <C, P> + reg D(P : Q) over the plans P >= 0 with row sums a and column sums b.
+
+    With u = P/Q, D is sum P log u for KL, (sum Q u^q - 1)/(q - 1) for Tsallis, and
+    log(sum Q u^alpha)/(alpha - 1) for Renyi. Weights may be counts: the problem is solved at unit
+    mass, and the plan, values and gap are then scaled by the total. Leading axes are a batch.
+    DataFrames and Series are aligned by label; tensors give differentiable results.
+
+    Parameters
+    ----------
+    cost : (..., n, m) array
+        Any real numbers; +inf forbids a pair.
+    a, b : (..., n) and (..., m) arrays
+        Non-negative weights whose totals agree to the square root of their precision. One left out
+        is uniform, at the other's total.
+    reg : float
+        The regulariser's strength, in the units of the cost. 0 is exact transport.
+    divergence : Divergence or name
+        "kl", "tsallis:q" with q > 0, or "renyi:alpha" with 0 < alpha <= 1.
+    reference : (..., n, m) array
+        Q, used as given; a zero forbids that pair. The default is a b' at unit mass.
+    max_divergence : float
+        In place of `reg`: minimise <C, P> subject to D(P : Q) <= max_divergence.
+    unbalanced : float
+        Replace the margins by the penalty unbalanced * (KL(P 1 : a) + KL(P' 1 : b)).
+    method : {"newton", "mirror", "subgradient"}
+        The last two are the slow published solvers (Bresch and Stein 2024, arXiv 2404.18834).
+    init : TransportResult or (f, g)
+        A start for Newton's method with reg > 0. A poor one costs time, never accuracy.
+    tol : float
+        The bound on the L1 margin error at unit mass, and on |gap|/(range of the costs + reg).
+        The default is 1e-9, but 1e-4 for "mirror" and 1e-3 for "subgradient".
+    max_iter : int
+        The most steps that a regularised solve may take.
+    strict : bool
+        Raise ConvergenceError if `tol` is missed; otherwise only set `converged` to False.
+    verbose : bool
+        Show progress on standard error.
+
+    Examples
+    --------
+    >>> cost = [[0, 1, 4], [1, 0, 1], [4, 1, 0]]
+    >>> result = solve(cost, [0.5, 0.3, 0.2], [0.2, 0.3, 0.5], reg=0.5, divergence="renyi:0.5")
+    >>> round(float(result.value), 9), result.converged
+    (0.837586679, True)
+    """
+    settings = as_settings(
+        reg=reg,
+        divergence=divergence,
+        max_divergence=max_divergence,
+        unbalanced=unbalanced,
+        method=method,
+        tol=tol,
+        max_iter=max_iter,
+        strict=strict,
+        verbose=verbose,
+    )
+    framed = is_labelled(cost) and cost.ndim == 2
+    labels = Labels(*cost.axes) if framed else Labels(*map(_bins_of, (a, b)))
+    a, b = aligned_weights(a, b, labels)
+    inputs = gather(cost, a, b, reference, labels, settings)
+    answer = find_answer(inputs, settings, init)
+    if is_tensor(cost) or is_tensor(a) or is_tensor(b):
+        from divergia.transport.gradients import Source, tensor_result
+
+        result = tensor_result(
+            answer, inputs, settings, Source(cost), a, b, answer_dtype(cost, a, b)
+        )
+    else:
+        result = result_of(answer, inputs, answer_dtype(cost, a, b))
+    return checked(result, answer, inputs, settings)
+
+
+def aligned_weights(a: Array, b: Array, labels: Labels) -> tuple[Array, Array]:
+    """Order labelled weights as the cost is. A DataFrame is a batch, with a problem in each row."""
+    if is_labelled(a):
+        a = aligned(a, labels.rows, "a", "the cost's rows", axis=a.ndim - 1)
+    if is_labelled(b):
+        b = aligned(b, labels.columns, "b", "the cost's columns", axis=b.ndim - 1)
+        if b.ndim == 2 and is_labelled(a) and a.ndim == 2:
+            b = aligned(b, index_of(a), "b", "a")
+    return a, b
+
+
+def check_size(n_problems: int, n: int, m: int, settings: Settings) -> None:
+    """Refuse a dense problem whose working arrays would not fit."""
+    check_memory(
+        8 * n_problems * n * m * (1 if settings.exact else _WORKING_ARRAYS),
+        f"transport between {n} and {m} bins" + f", {n_problems} times over," * (n_problems > 1),
+        "split the batch" if n_problems > 1 else "give solve_sample the points instead of a cost",
+    )
+
+
+def _bins_of(weights: Array) -> Any:
+    return weights.axes[-1] if is_labelled(weights) else None
+
+
+def gather(
+    cost: Array, a: Array, b: Array, reference: Array, labels: Labels, settings: Settings
+) -> Inputs:
+    """Check a cost matrix and what goes with it. The weights are already aligned."""
+    if is_labelled(reference) and reference.ndim == 2:
+        reference = aligned(reference, labels.rows, "reference", "the cost's rows")
+        reference = aligned(reference, labels.columns, "reference", "the cost's columns", axis=1)
+    if not hasattr(cost, "shape"):
+        cost = as_floats(cost, "cost")
+    if len(cost.shape) < 2 or 0 in cost.shape[-2:]:
+        raise ValueError(f"cost must be a non-empty matrix, but has shape {tuple(cost.shape)}")
+    n, m = cost.shape[-2:]
+    rows, columns = as_weights(a, n, "a", "rows"), as_weights(b, m, "b", "columns")
+    reference = as_reference(reference, n, m)
+    batch = batch_shape(
+        cost=tuple(cost.shape[:-2]),
+        a=rows.shape[:-1],
+        b=columns.shape[:-1],
+        reference=() if reference is None else reference.shape[:-2],
+    )
+    count = math.prod(batch)
+    matrix: Matrix
+    if is_tensor(cost) and cost.device.type != "cpu" and settings.method == "newton":
+        from divergia.transport.device import on_device
+
+        matrix = on_device(cost, batch)
+    else:
+        check_size(count, n, m, settings)
+        matrix = Stored(flatten(as_floats(cost, "cost"), batch, np), count)
+    weights = unit_weights(rows, columns, (a, b), batch, bool(settings.softness))
+    reference = None if reference is None else flatten(reference, batch)
+    return Inputs(matrix, *weights, reference, batch, labels)

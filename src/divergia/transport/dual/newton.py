@@ -1,0 +1,110 @@
+"""The dual method's loop."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from divergia._core.arrays import Floats
+from divergia.transport.dual import steps
+from divergia.transport.dual.balance import Balance
+from divergia.transport.laplacian import Border, Laplacian, Tactics
+from divergia.transport.problem import Problem, Solution
+
+import os
+
+# Newton's method converges from a cold start at this share of the costs' spread.
+_FIRST_TEMPERATURE = float(os.environ.get("T0", 0.02))
+# The margin error at which a stage gives way to the next.
+_STAGE_ERROR, _CAREFUL_STAGE_ERROR = float(os.environ.get("STAGE", 0.1)), 1e-5
+
+
+def solve_dual(
+    problem: Problem,
+    tol: float,
+    max_iter: int,
+    report: Callable[..., None],
+    start: tuple[Floats, Floats] | None = None,
+    careful: bool = False,
+) -> Solution:
+    """Maximise the dual, from `start` (g and the Tsallis strength) or else by cooling."""
+    n_problems, n, m = problem.cost.shape
+    q, renyi, softness = problem.regulariser.q, problem.regulariser.renyi, problem.softness
+    tracks, g = _begin(problem, start)
+    tracks["stage_error"] = _CAREFUL_STAGE_ERROR if careful else _STAGE_ERROR
+    point = Balance(problem, g, q * tracks["reg"] * np.exp(tracks["lift"]))
+    vectors = np.zeros((n_problems, steps.VECTORS, m))
+    todo, stepping = np.ones(n_problems, bool), np.zeros(n_problems, bool)
+    tactics, row_ground, lifts = Tactics(), np.zeros((n_problems, n)), np.zeros(n_problems)
+    state = problem.b, g, vectors, point.temperatures
+    columns = np.zeros((n_problems, m))
+
+    while True:
+        sums = point.run(todo)
+        np.copyto(columns, sums[:, 0], where=todo[:, None])
+        settings = q, renyi, softness, tol, max_iter
+        steps.judge(tracks, point.rows, sums, *state, point.tolerances, todo, stepping, *settings)
+        error = float(tracks["error"].max())
+        report(error=error)
+        if not todo.any():
+            return _finish(problem, point, tracks, columns)
+        if not stepping.any():
+            continue
+        if softness:
+            row_ground = softness * point.temperatures[:, None] * point["mass"]
+        degrees = point["degree"], sums[:, min(1, sums.shape[1] - 1)]
+        matrix = Laplacian(point.weights(), *degrees, row_ground, vectors[:, steps.GROUND])
+        border = None
+        if renyi:
+            corner = np.where(stepping, tracks["corner"], 1.0)
+            border = Border(vectors[:, steps.BORDER], corner, tracks["end"])
+        moves, found_lifts = matrix.solve(
+            vectors[:, steps.RESIDUAL],
+            stepping,
+            tactics,
+            # Solve no further than the step's own accuracy, or than the tolerance needs.
+            forcing=min(0.1, max(error, 0.3 * tol / (error + 1e-300))),
+            grain=min(1e-3, max(0.1 * error, 1e-10)),
+            border=border,
+        )
+        lifts[:] = found_lifts
+        steps.advance(tracks, np.ascontiguousarray(moves), lifts, *state, stepping, q, softness)
+
+
+def _begin(problem: Problem, start: tuple[Floats, Floats] | None) -> tuple[np.ndarray, Floats]:
+    extent, q = problem.extent, problem.regulariser.q
+    tracks = np.zeros(len(problem.reg), steps.TRACK)
+    tracks["goal"], tracks["span"] = problem.reg, extent.span
+    tracks["last_reg"], tracks["radius"] = np.inf, steps._FIRST_RADIUS
+    tracks["reference_mass"] = problem.reference_mass()
+    if start is not None:
+        tracks["reg"], tracks["lift"] = problem.reg, np.log(start[1] / problem.reg)
+        return tracks, np.where(np.isfinite(start[0]), start[0], 0.0)
+    spread = (extent.row_ceiling - extent.row_floor).max(axis=1)
+    first = _FIRST_TEMPERATURE * spread / q
+    tracks["reg"] = np.where(first > 2.5 * problem.reg, first, problem.reg)
+    return tracks, np.zeros(problem.b.shape)
+
+
+def _finish(problem: Problem, point: Balance, tracks: np.ndarray, columns: Floats) -> Solution:
+    strength = tracks["reg"] * np.exp(tracks["lift"])
+    offset = np.vecdot(point["floor"], point["mass"])
+    linear, gap = tracks["linear"] + offset, tracks["gap"]
+    value, penalty = problem.objective(linear, tracks["penalty"], point["mass"], columns)
+    if problem.softness:
+        # A row with nowhere to go has f = inf, which the passes leave out.
+        stranded = np.vecdot(problem.a, point["degree"] == 0) / problem.softness
+        gap = value - tracks["dual"] - stranded
+    return Solution(
+        plan=point.plan(),
+        f=point["f"] + point["floor"],
+        g=point.g,
+        reg=problem.reg.copy(),
+        strength=strength,
+        value=value,
+        linear=linear,
+        penalty=penalty,
+        gap=gap,
+        error=tracks["error"],
+        n_iter=tracks["n_iter"].astype(int),
+        converged=tracks["converged"] > 0,
+    )

@@ -1,0 +1,125 @@
+"""A user's costs and weights, checked and brought to a flat batch at unit mass."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from divergia._core.arrays import Array, Floats, is_single_precision
+from divergia._core.validation import as_floats, check_nonnegative
+from divergia.transport.labels import Labels
+from divergia.transport.matrices import Matrix
+
+_ROOT_EPSILON = {True: 2.0**-11.5, False: 2.0**-26}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """B problems of n x m. The user's weights are `total` (B,) times `a` (B, n) and `b` (B, m).
+
+    `reference` is (B or 1, n, m), if there is one, and `batch` the leading axes that B flattens.
+    """
+
+    cost: Matrix
+    a: Floats
+    b: Floats
+    total: Floats
+    reference: Floats | None
+    batch: tuple[int, ...]
+    labels: Labels
+
+    def place(self, problem: int) -> str:
+        """Say which problem of a batch a message is about."""
+        return _place(problem, self.batch)
+
+
+def as_weights(weights: Array, size: int, name: str, owner: str) -> Floats:
+    """Return checked weights of shape (..., size), uniform if None."""
+    if weights is None:
+        return np.full(size, 1 / size)
+    array = as_floats(weights, name)
+    if array.shape[-1:] != (size,):
+        raise ValueError(
+            f"{name} must have one weight for each of the {size} {owner}, but has shape {array.shape}"
+        )
+    if array.size and not (array.min() >= 0 and array.max() < math.inf):
+        check_nonnegative(array, name)
+    return array
+
+
+def as_reference(reference: Array, n: int, m: int) -> Floats | None:
+    if reference is None:
+        return None
+    if getattr(reference, "requires_grad", False):
+        raise ValueError("there is no gradient in reference; pass reference.detach()")
+    array = as_floats(reference, "reference")
+    if array.shape[-2:] != (n, m):
+        raise ValueError(
+            f"reference must be {n} x {m}, as the cost is, but has shape {array.shape}"
+        )
+    if array.size and not (array.min() >= 0 and array.max() < math.inf):
+        check_nonnegative(array, "reference")
+    return array
+
+
+def batch_shape(**leading: tuple[int, ...]) -> tuple[int, ...]:
+    """Broadcast the named arguments' leading axes."""
+    if not any(leading.values()):
+        return ()
+    shapes = ", ".join(f"{name} {shape}" for name, shape in leading.items())
+    try:
+        batch = np.broadcast_shapes(*leading.values())
+    except ValueError:
+        raise ValueError(f"the leading axes are a batch and must broadcast, got {shapes}") from None
+    if 0 in batch:
+        raise ValueError(f"the batch is empty: the leading axes are {shapes}")
+    return batch
+
+
+def flatten(array: Array, batch: tuple[int, ...], xp: Any = np) -> Array:
+    """Give a matrix one leading axis: of length 1 if the batch shares it, else the batch's size."""
+    if math.prod(array.shape[:-2]) > 1:
+        array = xp.broadcast_to(array, (*batch, *array.shape[-2:]))
+    return array.reshape(-1, *array.shape[-2:])
+
+
+def unit_weights(
+    a: Floats, b: Floats, given: tuple[Array, Array], batch: tuple[int, ...], relaxed: bool
+) -> tuple[Floats, Floats, Floats]:
+    """Return a and b as flat batches, divided by their total, and that total.
+
+    `given` is what the user passed, whose precision decides how far the totals may differ. Weights
+    left out are uniform at the other side's total.
+    """
+    a, b = (
+        np.broadcast_to(w, (*batch, w.shape[-1])).reshape(-1, w.shape[-1]) if batch else w[None]
+        for w in (a, b)
+    )
+    with np.errstate(over="ignore"):
+        sums = np.array([a.sum(axis=1), b.sum(axis=1)])
+    if not (sums.min() > 0 and sums.max() < math.inf):
+        side, problem = np.argwhere((sums == 0) | (sums == math.inf))[0]
+        raise ValueError(
+            f"{'ab'[side]} must have a positive, finite total, but sums to "
+            f"{sums[side, problem]:g}{_place(problem, batch)}"
+        )
+    a, b = a / sums[0, :, None], b / sums[1, :, None]
+    if given[0] is None or given[1] is None:
+        return a, b, sums[int(given[0] is None)]
+    ratio = sums[1] / sums[0]
+    if relaxed:
+        tilt = np.sqrt(ratio)
+        return a / tilt[:, None], b * tilt[:, None], sums[0] * tilt
+    mismatch = np.abs(ratio - 1)
+    if mismatch.max() > _ROOT_EPSILON[any(map(is_single_precision, given))]:
+        problem = int(mismatch.argmax())
+        raise ValueError(
+            f"the totals of a and b must agree, but are {sums[0, problem]:.10g} and "
+            f"{sums[1, problem]:.10g}{_place(problem, batch)}; normalise both, or pass unbalanced="
+        )
+    return a, b, sums[0] * np.sqrt(ratio)
+
+
+def _place(problem: int, batch: tuple[int, ...]) -> str:
+    return f" in problem [{', '.join(map(str, np.unravel_index(problem, batch)))}]" if batch else ""

@@ -1,0 +1,5 @@
+"""Solve with the Newton matrix of a transport problem, a weighted bipartite Laplacian."""
+
+from divergia.transport.laplacian.system import Border, Laplacian, Tactics
+
+__all__ = ["Border", "Laplacian", "Tactics"]

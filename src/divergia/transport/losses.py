@@ -1,0 +1,78 @@
+"""Numbers made from transport values: the debiased loss, and distances."""
+
+from typing import Any
+
+import numpy as np
+
+from divergia._core.arrays import Array, is_tensor, namespace, to_numpy
+from divergia._core.validation import as_floats, as_number, check_nonnegative
+from divergia.transport.clouds import solve_sample
+from divergia.transport.dense import solve
+from divergia.transport.labels import aligned, index_of
+
+
+def sinkhorn_divergence(
+    x: Array, y: Array, a: Array = None, b: Array = None, *, reg: float, **options: Any
+) -> Array:
+    """Return OT(x, y) - OT(x, x)/2 - OT(y, y)/2, where OT is `solve_sample`'s value.
+
+    The last two terms take out the regulariser's bias, so the loss is 0 between equal clouds.
+    Under KL, with the costs offered by name, it is positive otherwise (Feydy et al. 2019); for
+    Renyi and Tsallis that is unproven. Tensors give gradients in the points and the weights.
+    `options` are `solve_sample`'s `divergence`, `metric`, `tol`, `max_iter`, `strict` and `verbose`.
+
+    Examples
+    --------
+    >>> float(sinkhorn_divergence([[2.0, 5.0]], [[2.0, 8.0]], reg=0.1, divergence="renyi:0.5"))
+    9.0
+    """
+    for name in ("unbalanced", "max_divergence", "reference", "init"):
+        if options.get(name) is not None:
+            raise ValueError(f"the debiased loss is not defined with {name}=")
+    loss = solve_sample(x, y, a, b, reg=reg, **options).value
+    for points, weights, others in ((x, a, b), (y, b, a)):
+        bias = solve_sample(points, points, weights, weights, reg=reg, **options).value
+        if weights is None and others is not None:
+            bias = bias * _like(
+                others if is_tensor(others) else as_floats(others, "weights"), loss
+            ).sum(-1)
+        loss = loss - _like(bias, loss) / 2
+    return loss
+
+
+def distance(distances: Array, a: Array, b: Array, *, p: float = 1.0, **options: Any) -> Array:
+    """Return the p-th root of the transport value under the cost distances**p, and 0 where a = b.
+
+    With `max_divergence` this is the Renyi-Sinkhorn distance, and with `reg` its regularised form;
+    with neither, Wasserstein's. Each obeys the triangle inequality if `distances` does. `options`
+    are `solve`'s.
+
+    Examples
+    --------
+    >>> float(distance([[0, 3], [3, 0]], [1, 0], [0, 1], p=2, max_divergence=0.1))
+    3.0
+    """
+    p = as_number(p, "p", at_least=1)
+    for name in ("unbalanced", "reference"):
+        if options.get(name) is not None:
+            raise ValueError(f"transport with {name}= gives no distance")
+    ground = as_floats(distances, "distances")
+    if ground.ndim < 2 or ground.shape[-1] != ground.shape[-2]:
+        raise ValueError(f"distances must be a square matrix, but has shape {ground.shape}")
+    check_nonnegative(ground, "distances")
+    distances = distances if hasattr(distances, "shape") else ground
+    value = solve(distances ** float(p), a, b, **options).value
+    b = aligned(b, index_of(a), "b", "a") if np.ndim(a) == 1 else b
+    xp = namespace(value)
+    apart = xp.asarray(
+        (to_numpy(a) != to_numpy(b)).any(-1) & (to_numpy(value) > 0), device=value.device
+    )
+    return xp.where(apart, xp.where(apart, value, 1.0) ** (1 / p), 0.0)[()]
+
+
+def _like(values: Array, model: Array) -> Array:
+    return (
+        namespace(model).asarray(values, dtype=model.dtype)
+        if not is_tensor(values)
+        else values.to(model)
+    )

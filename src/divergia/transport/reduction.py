@@ -1,0 +1,158 @@
+"""Bring `Inputs` to the `Problem` that the solvers want, and their `Solution` back.
+
+Bins that are empty throughout the batch are dropped, pairs that the margins force to zero are
+forbidden, the shorter side becomes the columns, and the reference is scaled to unit mass.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from divergia._core.arrays import Array, Floats, Mask
+from divergia.transport.dual import c_transform
+from divergia.transport.feasibility import forced_zeros
+from divergia.transport.inputs import Inputs
+from divergia.transport.link import deformed_log
+from divergia.transport.matrices import Matrix, Streamed
+from divergia.transport.problem import Extent, Problem, Solution, survey
+from divergia.transport.settings import Settings
+
+# Turning costs a copy, which only a clearly wide problem repays.
+_WIDE = 1.5
+# Beyond these the solvers' products of costs could leave the range of floats.
+_SCALES = 1e-40, 1e40
+
+
+class Reduction:
+    """`problem` is the reduced problem, at the strength asked for."""
+
+    def __init__(self, inputs: Inputs, extent: Extent, settings: Settings) -> None:
+        self.inputs, self.q = inputs, settings.regulariser.q
+        self.renyi, softness = settings.regulariser.renyi, settings.softness
+        cost, a, b, reference = inputs.cost, inputs.a, inputs.b, inputs.reference
+        self.empty = None if a.all() and b.all() else (a == 0, b == 0)
+        self.kept: tuple[Mask, Mask] | None = None
+        self.turned, self.unit = False, 1.0
+        if not softness:
+            cost = forced_zeros(inputs, extent)
+        if not isinstance(cost, Streamed):
+            cost, a, b, reference = self._reshape(cost, a, b, reference)
+            scale = float(extent.span.max()) + settings.reg
+            if 0 < scale and not _SCALES[0] < scale < _SCALES[1]:
+                self.unit = 2.0 ** np.floor(np.log2(scale))
+                cost = cost.map(lambda array: array / self.unit)
+
+        # log_mass is the log of what the reference is divided by.
+        self.log_mass, share = np.zeros(len(a)), None
+        if inputs.reference is not None and reference is not None:
+            share = 1 / inputs.total
+            if not softness:
+                share = np.broadcast_to(1 / inputs.reference.sum(axis=(1, 2)), len(a))
+                self.log_mass = -np.log(share)
+        self.problem = Problem(
+            cost,
+            extent if cost is inputs.cost else survey(cost),
+            a,
+            b,
+            settings.reg / self.unit * self._stretch,
+            settings.regulariser,
+            softness * self.unit,
+            reference,
+            share,
+        )
+
+    @property
+    def _stretch(self) -> Any:
+        """The factor by which scaling the reference scales the regulariser."""
+        return np.exp((0.0 if self.renyi else 1 - self.q) * self.log_mass)
+
+    @property
+    def _origin(self) -> Any:
+        """The regulariser's value at the scaled reference."""
+        return deformed_log(np, -self.log_mass, 0.0 if self.renyi else self.q - 1)
+
+    def inner_bound(self, max_divergence: float) -> Any:
+        return (max_divergence - self._origin) / self._stretch
+
+    def inner_start(self, f: Floats, g: Floats, lift: Floats) -> tuple[Floats, Floats]:
+        """Turn a guess at the user's potentials into a start for the solvers."""
+        if self.kept is not None:
+            f, g = f[:, self.kept[0]], g[:, self.kept[1]]
+        guess = np.where(np.isfinite(f if self.turned else g), f if self.turned else g, 0.0)
+        if not self.problem.softness:
+            guess = guess - np.vecdot(guess, self.problem.b)[:, None]
+        return guess / self.unit, self.problem.reg * lift
+
+    def restore(self, solution: Solution) -> Solution:
+        """Return the solution of the inputs, but with the scaled reference's f and strength."""
+        plan, f, g = solution.plan, solution.f, solution.g
+        if self.turned:
+            plan, f, g = plan.map(lambda array: array.mT), g, f
+        if self.kept is not None:
+            plan = plan.embed(*self.kept)
+            f, g = _embed(f, self.kept[0]), _embed(g, self.kept[1])
+        if self.unit == 1 and self.inputs.reference is None and self.empty is None:
+            return replace(solution, plan=plan, f=f, g=g) if self.turned else solution
+        reg = solution.reg * self.unit / self._stretch
+        restored = replace(
+            solution,
+            plan=plan,
+            f=f * self.unit,
+            g=g * self.unit,
+            reg=reg,
+            strength=solution.strength * self.unit,
+            value=solution.value * self.unit + np.where(solution.bounded, 0.0, reg) * self._origin,
+            linear=solution.linear * self.unit,
+            penalty=solution.penalty * self._stretch + self._origin,
+            gap=solution.gap * self.unit,
+        )
+        if self.empty is not None:
+            self._fill_empty_bins(restored, *self.empty)
+        return restored
+
+    def public_f(self, solution: Solution) -> Floats:
+        """Return f in the convention that the documentation states the duals in."""
+        if self.renyi:
+            shift = -solution.strength * self.q / (1 - self.q)
+        elif self.inputs.reference is not None:
+            shift = self.q * solution.reg * self._origin
+        else:
+            return solution.f
+        f: Floats = solution.f + np.where(np.isfinite(shift), shift, 0.0)[:, None]
+        return f
+
+    def _reshape(
+        self, cost: Matrix, a: Floats, b: Floats, reference: Floats | None
+    ) -> tuple[Matrix, Floats, Floats, Floats | None]:
+        rows, columns = (a.any(axis=0), b.any(axis=0)) if self.empty else (np.True_, np.True_)
+        if not (rows.all() and columns.all()):
+            self.kept, grid = (rows, columns), (slice(None), *np.ix_(rows, columns))
+            cost = cost.map(lambda array: array[grid])
+            a, b = np.ascontiguousarray(a[:, rows]), np.ascontiguousarray(b[:, columns])
+            reference = None if reference is None else reference[grid]
+        if b.shape[1] > _WIDE * a.shape[1]:
+            self.turned = True
+            cost, a, b = cost.map(lambda array: array.mT), b, a
+            reference = None if reference is None else reference.mT
+        return cost, a, b, reference
+
+    def _fill_empty_bins(self, solution: Solution, rows: Mask, columns: Mask) -> None:
+        """Give an empty bin the potential that a vanishing mass there would have."""
+        inputs, softness = self.inputs, self.problem.softness / self.unit
+        if inputs.reference is not None:
+            # A fixed reference offers the bin mass, which only this keeps out.
+            solution.f[rows], solution.g[columns] = -np.inf, -np.inf
+            return
+        link = solution.strength, self.q, softness
+        if rows.any():
+            solution.f[rows] = c_transform(inputs.cost, inputs.b, solution.g, *link)[0][rows]
+        if columns.any():
+            turned = inputs.cost.transposed()
+            solution.g[columns] = c_transform(turned, inputs.a, solution.f, *link)[0][columns]
+
+
+def _embed(values: Floats, kept: Mask) -> Array:
+    full = np.zeros((len(values), len(kept)))
+    full[:, kept] = values
+    return full
