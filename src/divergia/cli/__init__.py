@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _in_flags(message: str, arguments: argparse.Namespace) -> str:
     """Reword the library's advice about keywords as advice about this command's flags."""
-    message = re.sub(r"Pass strict=False.*", "Try a larger --tol.", message)
+    message = re.sub(r"(Raise reg, .*)?Pass strict=False.*", "Raise --reg or --tol.", message)
 
     def flag(match: re.Match[str]) -> str:
         return f"--{match[1].replace('_', '-')} " if match[1] in arguments else match[0]

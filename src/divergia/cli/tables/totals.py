@@ -24,7 +24,7 @@ def without_totals(frame: Any, source: Source) -> Any:
     for axis, kind in enumerate(("row", "column")):
         if not is_named(frame.axes[axis]):
             continue
-        labels = list(frame.axes[axis])
+        labels = [x if isinstance(x, str) else " / ".join(x) for x in frame.axes[axis].tolist()]
         values = np.moveaxis(frame.to_numpy(), axis, 0)
         with np.errstate(all="ignore"):
             sure, doubtful = _find_totals(values, labels, kind)
