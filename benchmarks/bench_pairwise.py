@@ -33,16 +33,19 @@ def agreement(found, expected):
     return f"within {worst:.0e}"
 
 
-def vectors():
-    X, Y = histograms(2000, 128), histograms(2000, 128)
-    product, _ = measure(lambda: X @ Y.T)
-    sparse = histograms(2000, 128, empty=0.8), histograms(2000, 128, empty=0.02)
-    for work, (P, Q) in {"KL": (X, Y), "KL with empty bins": sparse}.items():
-        ours, found = measure(partial(pairwise, P, Q, divergence="kl"))
-        accuracy = agreement(found[:20], kl_div(P[:20, None], Q).sum(-1))
+def kl():
+    for work, empty in (("KL", (0, 0)), ("KL with empty bins", (0.8, 0.02))):
+        X, Y = (histograms(2000, 128, share) for share in empty)
+        calls = partial(pairwise, X, Y, divergence="kl"), partial(np.matmul, X, Y.T)
+        # Calls this short feel the machine's noise, so alternate them and keep each one's best.
+        ours, product = np.min([[measure(call)[0] for call in calls] for _ in range(4)], axis=0)
+        accuracy = agreement(calls[0]()[:20], kl_div(X[:20, None], Y).sum(-1))
         work += ", 2,000 x 2,000 x 128"
         report(work, ours, "bare matrix product", product, target=1 / 1.5, accuracy=accuracy)
 
+
+def vectors():
+    X, Y = histograms(2000, 128), histograms(2000, 128)
     for name, metric, power, target, shift in (
         ("jensen-shannon", "jensenshannon", 2, 20, 0),
         ("squared-euclidean", "sqeuclidean", 1, 2, 1e6),
@@ -74,6 +77,6 @@ def matrices():
 
 if __name__ == "__main__":
     header()
-    for part in (vectors, matrices):
+    for part in (kl, vectors, matrices):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

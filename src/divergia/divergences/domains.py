@@ -48,11 +48,13 @@ def _check_real(points: Array, name: str, tolerance: float) -> None:
 
 
 def _check_cone(points: Array, name: str, tolerance: float) -> None:
-    check_nonnegative(points, name)
+    # Two reductions, through which a NaN comes too, are quicker than the search for a fault.
+    if 0 not in points.shape and not (points.min() >= 0 and points.max() < np.inf):
+        check_nonnegative(points, name)
 
 
 def _check_simplex(points: Array, name: str, tolerance: float) -> None:
-    check_nonnegative(points, name)
+    _check_cone(points, name, tolerance)
     totals = points.sum(-1)
     faulty = abs(totals - 1) > tolerance
     if faulty.any():

@@ -17,8 +17,8 @@ Evaluate = Callable[[Array, Array], Array]
 # Entries gathered at once: few enough for the cache on a CPU, enough to hide torch's overhead.
 CHUNK_ENTRIES = 1 << 15
 TENSOR_CHUNK_ENTRIES = 1 << 20
-# A strip of the matrix is tall enough for a matrix product to run at full speed.
-_STRIP_ROWS = 256
+# A strip is tall enough for a matrix product to run at speed, and short enough to stay in cache.
+_STRIP_ROWS = 128
 _STRIP_ENTRIES = 1 << 22
 _STRIP_NANOSECONDS = 1e8
 # Below this many nanoseconds, sharing a job costs more than it saves.
