@@ -2,6 +2,7 @@
 
 Both sides get the same cost, derivatives and start. The peer is pymanopt's fastest solver among
 those that reach the tolerance; ours is the default. Gradient norms are recomputed by pymanopt.
+Iteration counts swing with the spectrum, so each row is the mean over five random problems.
 """
 
 import warnings
@@ -15,6 +16,8 @@ from divergia import manifolds
 from divergia.optimize import frechet_mean, minimize
 
 TOL = 1e-8
+SEEDS = range(5)
+BUDGET = 0.15
 SOLVERS = ("TrustRegions", "ConjugateGradient", "SteepestDescent")
 
 
@@ -88,7 +91,7 @@ def compare(work, space, peer_space, functions, seed):
     finishers = []
     for name in SOLVERS:
         # A solver that needs thrice the time of one that finished cannot be the fastest.
-        limit = 3 * min(finishers)[0] if finishers else 10
+        limit = 3 * min(finishers)[0] if finishers else 1
         solver = getattr(pymanopt.optimizers, name)(
             min_gradient_norm=TOL, min_step_size=1e-16, max_time=limit, verbosity=0
         )
@@ -97,31 +100,44 @@ def compare(work, space, peer_space, functions, seed):
             return solver.run(problem, initial_point=x0).point
 
         if (norm := gradient_norm(run())) <= TOL:
-            finishers.append((measure(run)[0], name, norm))
-    theirs, name, norm = min(finishers)
+            finishers.append((measure(run, budget=BUDGET)[0], name, norm))
+    # A problem that no solver of the peer finishes is left out of the means.
+    theirs, name, norm = min(finishers, default=(np.nan, "", np.nan))
     ours, result = measure(
-        lambda: minimize(cost, x0, manifold=space, jac=gradient, hessp=hessian, tol=TOL)
+        lambda: minimize(cost, x0, manifold=space, jac=gradient, hessp=hessian, tol=TOL),
+        budget=BUDGET,
     )
-    accuracy = f"gradient {gradient_norm(result.x):.1e}, peer's {norm:.1e}"
-    report(f"{work}, {space}", ours, f"pymanopt {name}", theirs, target=2, accuracy=accuracy)
+    return f"{work}, {space}", f"pymanopt {name}", ours, theirs, gradient_norm(result.x), norm
 
 
 def compare_means(seed):
     space, points = manifolds.SPD(32), covariances(np.random.default_rng(seed), 500, 32)
-    ours, result = measure(lambda: frechet_mean(points, manifold=space, tol=TOL))
-    theirs, peer = measure(lambda: mean_riemann(points, tol=TOL))
+    ours, result = measure(lambda: frechet_mean(points, manifold=space, tol=TOL), budget=BUDGET)
+    theirs, peer = measure(lambda: mean_riemann(points, tol=TOL), budget=BUDGET)
     norms = [space.norm(x, space.log(x, points).mean(0)) for x in (result.x, peer)]
-    accuracy = "gradient {:.1e}, peer's {:.1e}".format(*norms)
-    report("Frechet mean of 500, SPD(32)", ours, "pyRiemann", theirs, target=2, accuracy=accuracy)
+    return "Frechet mean of 500, SPD(32)", "pyRiemann", ours, theirs, *norms
 
 
-def main(seed=0):
+def main():
     # Pymanopt's conjugate gradients divide 0 by 0 once they stall.
     warnings.filterwarnings("ignore", category=RuntimeWarning, module="pymanopt")
+    runs = [
+        [*(compare(*problem, seed) for problem in problems(seed)), compare_means(seed)]
+        for seed in SEEDS
+    ]
     header()
-    for problem in problems(seed):
-        compare(*problem, seed)
-    compare_means(seed)
+    for row in zip(*runs, strict=True):
+        finished = [entry for entry in row if np.isfinite(entry[3])]
+        work, peers, ours, theirs, our_norms, their_norms = zip(*finished, strict=True)
+        ratios = np.divide(theirs, ours)
+        accuracy = (
+            f"gradient {max(our_norms):.0e}, peer's {max(their_norms):.0e}; "
+            f"single problems {ratios.min():.2g}x to {ratios.max():.2g}x"
+        )
+        if len(finished) < len(row):
+            accuracy += f"; the peer finished {len(finished)} of {len(row)}"
+        peer = " or ".join(sorted(set(peers)))
+        report(work[0], np.mean(ours), peer, np.mean(theirs), target=2, accuracy=accuracy)
 
 
 if __name__ == "__main__":

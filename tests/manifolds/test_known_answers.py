@@ -173,6 +173,7 @@ def test_stiefel_of_one_column_is_the_sphere_and_long_steps_stay_on_it():
         (lambda: m.SPD(2).check_point([[2, 1], [0, 2]]), "symmetric"),
         (lambda: m.Simplex(2).exp([0.5, 0.5], [1, -1]), "leaves the simplex"),
         (lambda: m.Lorentz(1).check_point([-1, 0]), "not on Lorentz"),
+        (lambda: m.Lorentz(1).exp([1, 0], [0, 1e4]), "range of float64"),
         (lambda: m.Stiefel(2, 3), "at most n"),
         (lambda: m.Stereographic(2, np.nan), "kappa must be finite"),
         (lambda: m.Product(m.Sphere(2), 3), "must be a manifold"),

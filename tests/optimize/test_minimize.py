@@ -120,6 +120,24 @@ def test_a_start_at_the_optimum_is_returned(method, offset):
     assert_array_equal(result.x, TURN[:, 0])
 
 
+@pytest.mark.parametrize("method", SEARCHING)
+def test_a_minimum_at_the_origin_of_a_level_set(method):
+    centre = np.array([0.6, 0.8])
+    circle = m.LevelSet(
+        lambda x: np.sum((x - centre) ** 2) - 1,
+        jac=lambda x: 2 * (x - centre),
+        hessp=lambda x, v: 2 * v,
+    )
+    keywords = {"jac": lambda x: centre, "hessp": lambda x, v: 0 * v, "method": method}
+    result = minimize(lambda x: centre @ x, [1.6, 0.8], manifold=circle, tol=1e-12, **keywords)
+    assert_allclose(result.x, 0, atol=1e-11)
+
+
+def test_an_unbounded_cost_is_named():
+    with pytest.raises(ValueError, match="no minimum"):
+        minimize(np.sum, np.zeros(3), jac=np.ones_like)
+
+
 def test_default_method():
     assert rayleigh().method == "trust-region"
     assert rayleigh(hessp=None).method == "lbfgs"

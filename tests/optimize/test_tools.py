@@ -39,12 +39,13 @@ def test_mean_of_commuting_matrices_is_geometric(scale):
     assert_allclose(result.x / scale, (turn * np.exp(logs.mean(0))) @ turn.T, atol=1e-8)
 
 
-def test_mean_of_ill_conditioned_matrices():
+@pytest.mark.parametrize(("digits", "error"), [(2, 1e-7), (5, 1e-3)])
+def test_mean_of_ill_conditioned_matrices(digits, error):
     space = m.SPD(6)
     points = space.exp(np.eye(6), 4 * space.log(np.eye(6), space.random_point(30, random_state=0)))
-    mixing = m.Stiefel(6, 6).random_point(random_state=1) * np.logspace(0, -2, 6)
+    mixing = m.Stiefel(6, 6).random_point(random_state=1) * np.logspace(0, -digits, 6)
     mixed = frechet_mean(mixing @ points @ mixing.T, manifold=space).x
-    assert space.dist(mixed, mixing @ frechet_mean(points, manifold=space).x @ mixing.T) < 1e-7
+    assert space.dist(mixed, mixing @ frechet_mean(points, manifold=space).x @ mixing.T) < error
 
 
 @pytest.mark.parametrize(

@@ -117,8 +117,10 @@ class Manifold(ABC):
 
     def project_point(self, x: Array) -> Array:
         """Return a point of the manifold near the ambient array `x`."""
+        x = self._as_array(x, "x")
+        check_finite(x, "x")
         with np.errstate(all="ignore"):
-            point = self._call(self._project_point, ambient={"x": x})
+            point = self._project_point(namespace(x), x * 1)
         inside = self.contains(point)
         if not inside.all():
             raise ValueError(f"{_first(~inside, 'x')} has no nearest point on {self!r}")
@@ -344,7 +346,12 @@ class Manifold(ABC):
         for name, array in zip(given, arrays, strict=True):
             if name in tangents:
                 self._check_tangent(xp, arrays[0], array, name)
-        answer = operation(xp, *arrays)
+        with np.errstate(all="ignore"):
+            answer = operation(xp, *arrays)
+        if not xp.isfinite(answer).all():
+            raise ValueError(
+                f"{', '.join(given)}: no answer on {self!r} is within the range of {answer.dtype}"
+            )
         shape = shape[: -len(self.shape)] if scalar else shape
         if answer.shape != shape or any(answer is array for array in arrays):
             answer = xp.broadcast_to(answer, shape) * 1

@@ -12,6 +12,8 @@ from divergia.manifolds.user_function import Function, UserFunction
 _EPS = np.finfo(np.float64).eps
 # Normals that are closer than this to dependent leave no digits in the tangent space.
 _LEAST_INDEPENDENCE = 1e-10
+# Near the origin an equation's rounding comes from its constants, not from the size of x.
+_LEAST_RESOLVED = 1e-14
 
 
 class LevelSet(Integrated):
@@ -107,8 +109,9 @@ class LevelSet(Integrated):
             if not np.isfinite(residual).all():
                 return False
             # Over its slope, each residual is a distance, whatever the equation's units.
-            reach = slack * np.linalg.norm(x) * np.linalg.norm(self._jacobian(x), axis=1)
-            return bool(np.all(np.abs(residual) <= reach))
+            slopes = np.linalg.norm(self._jacobian(x), axis=1)
+            reach = slack * np.linalg.norm(x) + _LEAST_RESOLVED
+            return bool(np.all(np.abs(residual) <= reach * slopes))
 
         return each_point(inside, 1, x, shape=()) > 0
 
@@ -117,7 +120,7 @@ class LevelSet(Integrated):
             for _ in range(200):
                 step = self._normals(x)[1] @ self._residual(x)
                 x = x - step
-                if np.linalg.norm(step) <= 1e-12 * np.linalg.norm(x):
+                if np.linalg.norm(step) <= 1e-12 * np.linalg.norm(x) + _LEAST_RESOLVED:
                     return x
             raise StepTooLongError("Newton's method found no point with constraint(x) = 0 near x")
 
@@ -156,7 +159,7 @@ class LevelSet(Integrated):
                 break
             size = float(np.linalg.norm(step))
             # Steps that stop shrinking have met either rounding or no solution.
-            if size <= 4 * _EPS * scale or last <= size <= 1e-10 * scale:
+            if size <= 4 * _EPS * scale or last <= size <= 1e-10 * scale + _LEAST_RESOLVED:
                 return np.asarray(y - step)
             if not size < last:
                 break

@@ -54,8 +54,8 @@ class SPD(Manifold):
         return sym(v)
 
     def _flat(self, xp: Namespace, x: Array, v: Array) -> Array:
-        inverse = xp.linalg.inv(x)
-        return inverse @ v @ inverse
+        _, whiten = _factors(xp, x)
+        return whiten.mT @ (whiten @ v @ whiten.mT) @ whiten
 
     def _inner(self, xp: Namespace, x: Array, u: Array, v: Array) -> Array:
         _, whiten = _factors(xp, x)
@@ -145,13 +145,14 @@ def _whitened(
     xp: Namespace, x: Array, whiten: Array, y: Array, *, vectors: bool = True
 ) -> Spectrum:
     """Return the spectrum of whiten y whiten', where whiten x whiten' = I."""
-    matrix = whiten @ y @ whiten.mT
-    plain = detached(matrix)
+    # A factor has the square root of the condition number, so small eigenvalues survive.
+    factor = detached(whiten) @ xp.linalg.cholesky(detached(y))
+    plain = factor @ factor.mT
+    matrix = whiten @ y @ whiten.mT if is_tracked(whiten) or is_tracked(y) else plain
     values, basis = xp.linalg.eigh(plain) if vectors else (xp.linalg.eigvalsh(plain), None)
     worst = _WORST_EIGH_CONDITION if xp.finfo(x.dtype).bits == 64 else 1e2
     if (values[..., 0] * worst < values[..., -1]).any():
-        # A factor has the square root of the condition number, so small eigenvalues survive.
-        basis, singular, _ = xp.linalg.svd(detached(whiten) @ xp.linalg.cholesky(detached(y)))
+        basis, singular, _ = xp.linalg.svd(factor)
         values = singular * singular
     values = xp.where(xp.all(x == y, axis=(-2, -1))[..., None], 1.0, values)
     return Spectrum(xp, matrix, unit=0, eigen=(values, basis))

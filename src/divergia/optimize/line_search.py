@@ -59,4 +59,6 @@ def search(
             break
         else:
             t = min(max(guess, low + (high - low) / 10), high - (high - low) / 10)
+    if high == math.inf and best is not None:
+        raise ValueError(f"fun has no minimum: it falls to {best.point.fun:.3g} along a line")
     return best

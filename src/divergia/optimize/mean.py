@@ -37,6 +37,8 @@ def frechet_mean(
     tol : float
         The gradient norm at which to stop, times the points' root-mean-square distance from the
         start where that is below 1. Without positive curvature it bounds the distance to the mean.
+        It is raised to ten times the distance that rounding moves a point, if that is more: about
+        1e-15 times the condition number for SPD matrices.
 
     Examples
     --------
@@ -70,12 +72,19 @@ def frechet_mean(
         raise ValueError(f"x0 must have shape {stack.shape[1:]}, got {space.x0.shape}")
     spread = _Spread(space, given, stack, shares)
     problem = _MeanProblem(spread, space)
-    # Distances between points carry a rounding error that does not shrink with them.
-    rounding = 100 * spread.eps * min(1.0, space.norm(space.x0, space.x0))
-    problem.target = max(tol * min(1.0, (2 * problem.start.fun) ** 0.5), min(tol, rounding))
+    grain = _grain(space, spread.eps)
+    wanted = tol * min(1.0, (2 * problem.start.fun) ** 0.5)
+    problem.target = max(wanted, min(tol, 100 * grain), 10 * grain)
     if spread.hessian is not None:
-        return solve(problem, "newton", {"forcing": 1e-2}, tol, max_iter, None, strict)
+        return solve(problem, "newton", {"forcing": 1e-4}, tol, max_iter, None, strict)
     return solve(problem, "lbfgs", {"first_step": 1.0}, tol, max_iter, None, strict)
+
+
+def _grain(space: Space, eps: float) -> float:
+    """Return how far, in the metric, rounding its entries moves the start."""
+    x = space.x0
+    error = eps * x * np.random.default_rng(0).choice([-1, 1], x.shape)
+    return space.norm(x, space.geometry.project(x, error))
 
 
 class _Spread(Objective):
@@ -105,5 +114,14 @@ class _Spread(Objective):
 
 
 class _MeanProblem(Problem):
+    """Uses Riemannian derivatives as they come: a round trip by the metric would lose digits."""
+
+    objective: _Spread
+
+    def evaluate(self, x: Floats) -> Point:
+        point = super().evaluate(x)
+        point.grad = self.space.geometry.project(x, self.objective.grad)
+        return point
+
     def hessian_at(self, point: Point) -> Linear:
         return self.objective.hessian_at(point.x)

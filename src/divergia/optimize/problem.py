@@ -34,7 +34,9 @@ class Space:
         return v if self.manifold.embedded else self.geometry.flat(x, v)
 
     def inner(self, x: Floats, u: Floats, v: Floats) -> float:
-        return float(np.vdot(self.flat(x, u), v))
+        if self.manifold.embedded:
+            return float(np.vdot(u, v))
+        return float(np.sum(self.geometry.inner(x, u, v)))
 
     def norm(self, x: Floats, v: Floats) -> float:
         return math.sqrt(abs(self.inner(x, v, v)))
@@ -88,15 +90,18 @@ class Problem:
         self.target = 0.0
         # The count of evaluations when the cost was last NaN.
         self.last_nan: int | None = None
-        self.start = Point(space, space.x0, *objective.evaluate(space.x0))
+        self.start = self.evaluate(space.x0)
         if not math.isfinite(self.start.fun):
             raise ValueError(
                 f"fun returned {_spell(self.start.fun)} at the start; it must be finite"
             )
 
+    def evaluate(self, x: Floats) -> Point:
+        return Point(self.space, x, *self.objective.evaluate(x))
+
     def at(self, x: Floats) -> Point | None:
         """Evaluate the cost, unless `x` is outside its domain."""
-        point = Point(self.space, x, *self.objective.evaluate(x))
+        point = self.evaluate(x)
         if math.isnan(point.fun):
             self.last_nan = self.objective.nfev
         if point.fun == -math.inf:

@@ -33,7 +33,7 @@ def newton(problem: Problem, *, forcing: float = 0.1) -> Iterator[Point]:
         yield point
 
 
-def trust_region(problem: Problem, *, radius: float = 1.0, forcing: float = 0.1) -> Iterator[Point]:
+def trust_region(problem: Problem, *, radius: float = 1.0, forcing: float = 0.3) -> Iterator[Point]:
     """The Riemannian trust-region method of Absil, Baker and Gallivan, 2007."""
     point, space = problem.start, problem.space
     radius, forcing = as_number(radius, "radius", above=0), as_number(forcing, "forcing", above=0)
