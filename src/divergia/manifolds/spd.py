@@ -59,7 +59,8 @@ class SPD(Manifold):
 
     def _inner(self, xp: Namespace, x: Array, u: Array, v: Array) -> Array:
         _, whiten = _factors(xp, x)
-        return xp.sum((whiten @ u @ whiten.mT) * (whiten @ v @ whiten.mT), axis=(-2, -1))
+        white = whiten @ u @ whiten.mT
+        return (white * (white if v is u else whiten @ v @ whiten.mT)).sum((-2, -1))
 
     def _gradient(self, xp: Namespace, x: Array, df: Array) -> Array:
         return sym(x @ df @ x)
@@ -104,35 +105,39 @@ class SPD(Manifold):
         """The eigenvectors that give the gradient also diagonalise each term's Hessian."""
         root, whiten = _factors(np, x)
         count, n = len(points), len(x)
-        logs, vectors = np.empty((count, n)), np.empty_like(points)
-        gains = np.empty_like(points)
+        # Eigenvectors are kept as rows, which makes a sum over the stack one matrix product.
+        logs, rows, gains = np.empty((count, n)), np.empty((count, n, n)), np.empty((count, n, n))
+        # The last point's Hessian is never used, so the gains wait for the first product.
+        weighed = False
 
         def decompose(start: int, stop: int) -> Array:
             block = slice(start, stop)
             spectrum = _whitened(np, x, whiten, points[block])
-            logs[block], vectors[block] = np.log(spectrum.values), spectrum.vectors
-            # Each pair of eigenvectors spans a plane of its own curvature: the gain is h coth h.
-            half_gaps = np.abs(logs[block, :, None] - logs[block, None, :]) / 2 + 1e-20
-            gains[block] = weights[block, None, None] * half_gaps / np.tanh(half_gaps)
-            return _sum_products(
-                vectors[block] * (weights[block, None] * logs[block])[:, None], vectors[block]
-            )
+            logs[block], rows[block] = np.log(spectrum.values), spectrum.vectors.mT
+            scaled = (weights[block, None] * logs[block])[..., None] * rows[block]
+            return rows[block].reshape(-1, n).T @ scaled.reshape(-1, n)
 
         def bend(start: int, stop: int, v: Floats) -> Array:
-            u = vectors[start:stop]
-            return _sum_products(u @ (gains[start:stop] * (u.mT @ v @ u)), u)
+            block = slice(start, stop)
+            if not weighed:
+                # Each pair of eigenvectors spans a plane of its own curvature.
+                half_gaps = np.abs(logs[block, :, None] - logs[block, None, :]) / 2 + 1e-20
+                gains[block] = weights[block, None, None] * half_gaps / np.tanh(half_gaps)
+            turned = rows[block] @ v @ rows[block].mT
+            turned *= gains[block]
+            return rows[block].reshape(-1, n).T @ (turned @ rows[block]).reshape(-1, n)
 
         def total(work: Array, row_cost: float, *args: Floats) -> Array:
             with serial_blas():
-                return sym(root @ sum(map_blocks(work, count, row_cost, *args)) @ root.mT)
+                return sym(root @ sum(map_blocks(work, count, row_cost, *args)) @ root.T)
+
+        def hessian(v: Floats) -> Array:
+            nonlocal weighed
+            image, weighed = total(bend, 200 + n**3 / 5, whiten @ v @ whiten.T), True
+            return image
 
         gradient = -total(decompose, 80 * n**2 + n**3)
-        value = float(weights @ np.vecdot(logs, logs) / 2)
-        return value, gradient, lambda v: total(bend, 200 + n**3 / 5, whiten @ v @ whiten.mT)
-
-
-def _sum_products(a: Floats, b: Floats) -> Array:
-    return (a @ b.mT).sum(0)
+        return float(weights @ np.vecdot(logs, logs) / 2), gradient, hessian
 
 
 def _factors(xp: Namespace, x: Array) -> tuple[Array, Array]:
@@ -145,13 +150,16 @@ def _whitened(
     xp: Namespace, x: Array, whiten: Array, y: Array, *, vectors: bool = True
 ) -> Spectrum:
     """Return the spectrum of whiten y whiten', where whiten x whiten' = I."""
-    # A factor has the square root of the condition number, so small eigenvalues survive.
-    factor = detached(whiten) @ xp.linalg.cholesky(detached(y))
-    plain = factor @ factor.mT
-    matrix = whiten @ y @ whiten.mT if is_tracked(whiten) or is_tracked(y) else plain
-    values, basis = xp.linalg.eigh(plain) if vectors else (xp.linalg.eigvalsh(plain), None)
+    matrix = whiten @ y @ whiten.mT
     worst = _WORST_EIGH_CONDITION if xp.finfo(x.dtype).bits == 64 else 1e2
-    if (values[..., 0] * worst < values[..., -1]).any():
+    # This is the condition number of x, within a factor of n^2.
+    fragile = (xp.linalg.trace(x) * xp.sum(whiten**2, axis=(-2, -1)) > worst * x.shape[-1]).any()
+    if not fragile:
+        plain = detached(matrix)
+        values, basis = xp.linalg.eigh(plain) if vectors else (xp.linalg.eigvalsh(plain), None)
+    if fragile or (values[..., 0] * worst < values[..., -1]).any():
+        # A factor has the square root of the condition number, so small eigenvalues survive.
+        factor = detached(whiten) @ xp.linalg.cholesky(detached(y))
         basis, singular, _ = xp.linalg.svd(factor)
         values = singular * singular
     values = xp.where(xp.all(x == y, axis=(-2, -1))[..., None], 1.0, values)

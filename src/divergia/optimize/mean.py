@@ -123,5 +123,9 @@ class _MeanProblem(Problem):
         point.grad = self.space.geometry.project(x, self.objective.grad)
         return point
 
+    def noise(self, point: Point) -> float:
+        # Small eigenvalues blur the cost by more than eps, and these slopes can be trusted.
+        return super().noise(point) + 1e-8 * point.fun
+
     def hessian_at(self, point: Point) -> Linear:
         return self.objective.hessian_at(point.x)

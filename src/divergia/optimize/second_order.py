@@ -33,9 +33,17 @@ def newton(problem: Problem, *, forcing: float = 0.1) -> Iterator[Point]:
         yield point
 
 
-def trust_region(problem: Problem, *, radius: float = 1.0, forcing: float = 0.3) -> Iterator[Point]:
-    """The Riemannian trust-region method of Absil, Baker and Gallivan, 2007."""
+def trust_region(
+    problem: Problem, *, radius: float | None = None, forcing: float = 0.3
+) -> Iterator[Point]:
+    """The Riemannian trust-region method of Absil, Baker and Gallivan, 2007.
+
+    The first radius is by default half the manifold's longest step, or 1 if it has none.
+    """
     point, space = problem.start, problem.space
+    if radius is None:
+        longest = space.longest_multiple(point.x, point.grad) * point.grad_norm
+        radius = longest / 2 if longest < math.inf else 1.0
     radius, forcing = as_number(radius, "radius", above=0), as_number(forcing, "forcing", above=0)
     lowest = point.fun
     while True:
