@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-_SUBMODULES = ("deformed", "divergences", "manifolds", "optimize", "plot", "transport")
+_SUBMODULES = (
+    "cluster decomposition deformed distributions divergences geometry manifolds neighbors "
+    "optimize plot transport"
+).split()
 _NAMES = {
     "_core.errors": "ConvergenceError InfeasibleError",
     "deformed": "exp_q log_q",
     "divergences": (
-        "Alpha Beta Divergence FisherRao Hellinger ItakuraSaito Jeffreys JensenShannon KL "
-        "Mahalanobis Renyi SquaredEuclidean Symmetrized Tsallis pairwise"
+        "AffineInvariant Alpha Beta Bregman Curved Divergence FisherRao Hellinger ItakuraSaito "
+        "Jeffreys JensenShannon KL LogDet Mahalanobis Renyi Representational SquaredEuclidean "
+        "Stein Symmetrized Tsallis check_laws pairwise"
     ),
+    "geometry": "centroid enclosing_ball intersect_spheres project",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -20,6 +20,11 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_remote(value: Array) -> bool:
+    """Say whether `value` is a tensor on an accelerator."""
+    return is_tensor(value) and value.device.type != "cpu"
+
+
 def is_labelled(value: object) -> bool:
     """Say whether `value` is a pandas DataFrame or Series, without importing pandas."""
     pandas = sys.modules.get("pandas")

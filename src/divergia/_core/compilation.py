@@ -1,4 +1,4 @@
-"""The two decorators behind all compiled code: `kernel` for loops, `formula` for mathematics."""
+"""The decorators behind all compiled code: `kernel` for loops, `formula` for mathematics."""
 
 import ast
 import hashlib
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from numba import njit
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import register_jitable
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -28,11 +28,21 @@ def kernel(function: FunctionT) -> FunctionT:
     The cache follows imports: editing any divergia module that the kernel's file imports,
     directly or not, recompiles it. So that file must import every formula that the kernel reaches.
     """
-    dispatcher = njit(nogil=True, no_cfunc_wrapper=True, **LOOP_OPTIONS)(function)
-    # With no writable cache folder Numba raises; such an install compiles in each process.
-    with suppress(RuntimeError):
-        dispatcher._cache = _SourceKeyedCache(function)
-    return cast(FunctionT, dispatcher)
+    return _cached(function, njit(nogil=True, no_cfunc_wrapper=True, **LOOP_OPTIONS)(function))
+
+
+def lean_kernel(function: FunctionT) -> FunctionT:
+    """Compile a `kernel` that allocates nothing, so that taking a row of an array costs nothing.
+
+    Otherwise each view counts its references atomically, which outweighs the work on a short row.
+    """
+    options = {"nogil": True, "no_cfunc_wrapper": True, "_nrt": False, **LOOP_OPTIONS}
+    return _cached(function, njit(**options)(function))
+
+
+def view(function: FunctionT) -> FunctionT:
+    """Declare a helper that returns a view of an array, which a `lean_kernel` must inline."""
+    return cast(FunctionT, njit(inline="always")(function))
 
 
 def formula(function: FunctionT) -> FunctionT:
@@ -48,11 +58,32 @@ def loop(function: FunctionT) -> FunctionT:
     return cast(FunctionT, register_jitable(**LOOP_OPTIONS)(function))
 
 
+def _cached(function: FunctionT, dispatcher: Any) -> FunctionT:
+    # With no writable cache folder Numba raises; such an install compiles in each process.
+    with suppress(RuntimeError):
+        dispatcher._cache = _SourceKeyedCache(function)
+    return cast(FunctionT, dispatcher)
+
+
 class _SourceKeyedCache(FunctionCache):  # type: ignore[misc]
     """Numba watches a kernel's own file only, and would serve stale inlined formulas."""
 
-    def _index_key(self, sig: Any, codegen: Any) -> Any:
-        return super()._index_key(sig, codegen), _digest(self._py_func.__module__)
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        self._select_file(sig)
+        return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        self._select_file(sig)
+        # A full disk must not fail a call whose code is already compiled.
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+    def _select_file(self, sig: Any) -> None:
+        # With a file for each signature, processes that compile at once cannot mix theirs up.
+        name = f"{self._impl.filename_base}-{hashlib.sha256(str(sig).encode()).hexdigest()[:12]}"
+        self._cache_file = IndexDataCacheFile(self._cache_path, name, source_stamp=None)
+        # The version is read first, so a stale index is never unpickled against new classes.
+        self._cache_file._version += _digest(self._py_func.__module__)
 
 
 @cache

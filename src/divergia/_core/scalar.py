@@ -57,6 +57,16 @@ def _from_bits(context: Any, bits: Any) -> Any:
     return types.float64(types.int64), emit
 
 
+@_instruction
+def lowest_bit(context: Any, bits: Any) -> Any:
+    """Return the position of the lowest set bit of a non-zero integer."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.cttz(args[0], ir.Constant(ir.IntType(1), 1))
+
+    return types.int64(types.int64), emit
+
+
 def _reducer(name: str) -> Any:
     """Wrap an LLVM minimum or maximum, promised no NaN so that a running one vectorises."""
 

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 # Waking a thread costs about as much as this many nanoseconds of work, several times over.
 _SMALLEST_BLOCK = 100_000
+SMALLEST_SHARED_JOB = 2 * _SMALLEST_BLOCK
 # Python sees Ctrl-C between blocks, so none may run long.
 _LARGEST_BLOCK = 50_000_000
 
@@ -37,7 +38,7 @@ def map_blocks(work: Callable[..., T], n_rows: int, row_cost: float, *args: Any)
     Results come in block order, so that sums of them do not depend on timing.
     """
     total = n_rows * row_cost
-    if total < 2 * _SMALLEST_BLOCK:
+    if total < SMALLEST_SHARED_JOB:
         return [work(0, n_rows, *args)]
     n_threads = min(thread_count(), n_rows, int(total // _SMALLEST_BLOCK))
     n_blocks = min(n_rows, n_threads * int(1 + total // (n_threads * _LARGEST_BLOCK)))

@@ -1,5 +1,6 @@
 """Optimal transport: exact, or regularised by a KL, Tsallis or Renyi divergence."""
 
+from divergia.transport.barycenters import barycenter
 from divergia.transport.clouds import cost_matrix, solve_sample
 from divergia.transport.dense import solve
 from divergia.transport.losses import distance, sinkhorn_divergence
@@ -7,6 +8,7 @@ from divergia.transport.result import TransportResult
 
 __all__ = [
     "TransportResult",
+    "barycenter",
     "cost_matrix",
     "distance",
     "sinkhorn_divergence",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from divergia._core import arrays
 from divergia._core.arrays import (
     Array,
     Floats,
@@ -94,7 +95,7 @@ def solve_sample(
     needs_matrix |= settings.method != "newton"
     sortable = settings.exact and ground.convex_on_line(left)
     detached = [cloud.detach() if is_tensor(cloud) else cloud for cloud in (left, right)]
-    on_host = not is_tensor(left) or left.device.type == "cpu"
+    on_host = not arrays.is_remote(left)
     stored = needs_matrix or (n * m <= (STORED_PAIRS if on_host else DEVICE_PAIRS) and not sortable)
     if on_host or not stored:
         detached = [to_numpy(cloud) for cloud in detached]

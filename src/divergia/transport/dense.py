@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from divergia._core import arrays
 from divergia._core.arrays import Array, answer_dtype, is_labelled, is_tensor
 from divergia._core.validation import as_floats, check_memory
 from divergia.transport.engine import checked, find_answer, result_of
@@ -160,7 +161,7 @@ def gather(
     )
     count = math.prod(batch)
     matrix: Matrix
-    if is_tensor(cost) and cost.device.type != "cpu" and settings.method == "newton":
+    if arrays.is_remote(cost) and settings.method == "newton":
         from divergia.transport.device import on_device
 
         matrix = on_device(cost, batch)

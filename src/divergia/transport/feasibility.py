@@ -1,5 +1,7 @@
 """Check a cost's entries, and find what its forbidden pairs imply."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from divergia._core.arrays import Floats, Indices, Mask, namespace, to_numpy
@@ -7,8 +9,8 @@ from divergia._core.errors import InfeasibleError
 from divergia._core.validation import check_memory
 from divergia.transport.inputs import Inputs
 from divergia.transport.labels import listing
-from divergia.transport.matrices import Matrix, Streamed
-from divergia.transport.problem import Extent
+from divergia.transport.matrices import Matrix, Stored, Streamed
+from divergia.transport.problem import Extent, Solution
 from divergia.transport.support import BottleneckError, components
 
 
@@ -32,17 +34,57 @@ def check_entries(inputs: Inputs, extent: Extent) -> None:
     )
 
 
-def forced_zeros(inputs: Inputs, extent: Extent) -> Matrix:
-    """Return the cost, with inf wherever the margins leave a pair no mass.
+class Parts(NamedTuple):
+    """Labels for the rows (B, n) and columns (B, m) of the parts that exchange no mass.
 
-    No finite potentials would give those zeros. Raises InfeasibleError if there is no plan at all.
+    A row is allowed only the columns of its own part and of earlier ones. Empty bins have -1.
+    """
+
+    rows: Indices
+    columns: Indices
+
+    def isolate(self, cost: Matrix) -> Matrix:
+        """Forbid the pairs between parts: no finite potentials would give them their zeros."""
+        if isinstance(cost, Streamed):
+            return cost.masked(
+                lambda start, stop: self.rows[0, start:stop, None] != self.columns[0]
+            )
+        assert isinstance(cost, Stored)
+        xp, apart = namespace(cost.array), self.rows[:, :, None] != self.columns[:, None]
+        return cost.map(
+            lambda array: xp.where(xp.asarray(apart, device=array.device), xp.inf, array)
+        )
+
+    def separate(self, inputs: Inputs, solution: Solution, clearance: Floats) -> None:
+        """Shift each part's potentials until the pairs between parts have this much slack."""
+        reference = inputs.reference
+        for problem in map(int, np.flatnonzero(self.rows.max(axis=1) > 0)):
+            rows, columns = self.rows[problem], self.columns[problem]
+            f, g = solution.f[problem], solution.g[problem]
+            for part in range(1, rows.max() + 1):
+                slack, earlier = np.inf, (columns >= 0) & (columns < part)
+                for row in map(int, np.flatnonzero(rows == part)):
+                    others = earlier
+                    if reference is not None:
+                        others = earlier & (reference[problem % len(reference), row] > 0)
+                    gaps = inputs.cost.row(problem, row) - f[row] - g
+                    slack = gaps.min(initial=slack, where=others)
+                shift = max(clearance[problem] - slack, 0.0)
+                f[rows == part] -= shift
+                g[columns == part] += shift
+
+
+def forced_zeros(inputs: Inputs, extent: Extent) -> Parts | None:
+    """Return the parts into which the margins split the problem, if that empties an allowed pair.
+
+    Raises InfeasibleError if there is no plan at all.
     """
     cost, reference = inputs.cost, inputs.reference
     suspects = extent.forbids > 0
     if reference is not None:
         suspects = suspects | ~reference.all(axis=(1, 2))
     if not suspects.any():
-        return cost
+        return None
     row_parts, column_parts = np.full(inputs.a.shape, -1), np.full(inputs.b.shape, -1)
     forces = False
     for problem in map(int, np.flatnonzero(suspects)):
@@ -56,18 +98,10 @@ def forced_zeros(inputs: Inputs, extent: Extent) -> Matrix:
             parts = components(allowed, inputs.a[problem, rows], inputs.b[problem, columns])
         except BottleneckError as error:
             raise _explained(error, inputs, problem, rows, columns) from None
-        row_parts[problem, rows], column_parts[problem, columns] = parts
+        last = parts[0].max()
+        row_parts[problem, rows], column_parts[problem, columns] = last - parts[0], last - parts[1]
         forces = forces or bool((allowed & (parts[0][:, None] != parts[1])).any())
-    if not forces:
-        return cost
-    if isinstance(cost, Streamed):
-        return cost.masked(lambda start, stop: row_parts[0, start:stop, None] != column_parts[0])
-    apart = row_parts[:, :, None] != column_parts[:, None]
-    return cost.map(
-        lambda array: (xp := namespace(array)).where(
-            xp.asarray(apart, device=array.device), xp.inf, array
-        )
-    )
+    return Parts(row_parts, column_parts) if forces else None
 
 
 def _finite(cost: Matrix, problem: int) -> Mask:

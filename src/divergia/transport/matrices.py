@@ -13,8 +13,8 @@ from typing import Any, Self
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices, Mask, namespace, to_numpy
-from divergia._core.compilation import formula
-from divergia._core.threads import map_blocks
+from divergia._core.compilation import view
+from divergia._core.threads import SMALLEST_SHARED_JOB, map_blocks
 
 Shape = tuple[int, int, int]
 RowsOf = Callable[[int, int], Floats]
@@ -46,20 +46,30 @@ class Matrix(ABC):
         return None
 
     def sweep(
-        self, kernel: Kernel, entry_cost: float, depth: int, *args: Any, least: bool = False
+        self,
+        kernel: Kernel,
+        entry_cost: float,
+        depth: int,
+        *args: Any,
+        least: bool = False,
+        scratch: int = 0,
     ) -> Floats:
         """Run a pass on all threads, and return its column sums, of shape (B, depth, m).
 
         `entry_cost` is a rough time in nanoseconds. With `least` the "sums" are minima.
+        With `scratch`, the last argument is that many rows for the kernel's own use.
         """
         n_problems, n, m = self.shape
         row_cost = (entry_cost + self.entry_cost) * m + 20
         blank, fold = (_infinite, np.minimum) if least else (np.zeros, np.add)
 
         def run(start: int, stop: int, sums: Floats) -> Floats:
-            self.visit(start, stop, lambda *rows: kernel(*rows, sums, *args))
+            own = (np.empty((scratch, m)),) if scratch else ()
+            self.visit(start, stop, lambda *rows: kernel(*rows, sums, *args, *own))
             return sums
 
+        if n_problems * n * row_cost < SMALLEST_SHARED_JOB:
+            return run(0, n_problems * n, blank((n_problems, depth, m)))
         if n_problems > 1:
             sums = blank((n_problems, depth, m))
             map_blocks(lambda low, high: run(low * n, high * n, sums), n_problems, n * row_cost)
@@ -168,12 +178,12 @@ def _infinite(shape: Shape) -> Floats:
 
 def read_only(array: Array) -> Floats:
     """View `array` in the one layout that kernels are compiled for, copying only if need be."""
-    view: Floats = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
+    fixed: Floats = np.ascontiguousarray(array).view()
+    fixed.setflags(write=False)
+    return fixed
 
 
-@formula
+@view
 def row_of(block: Floats, first: int, row: int) -> Any:
     """Return a row of a block that begins at row `first`, and repeats if the batch shares it."""
     return block[(row - first) % len(block)]

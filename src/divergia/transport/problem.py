@@ -7,7 +7,7 @@ import numpy as np
 
 from divergia._core import scalar as xp
 from divergia._core.arrays import Floats, Indices
-from divergia._core.compilation import formula, kernel
+from divergia._core.compilation import lean_kernel, view
 from divergia.divergences import KL
 from divergia.transport.matrices import Matrix, Stored, read_only, row_of
 from divergia.transport.regularisers import Regulariser
@@ -17,47 +17,42 @@ LIGHT_BIN_STEPS = 8
 
 
 class Extent(NamedTuple):
-    """Where the finite costs lie. A row or column with none has inf for its floor."""
+    """Where the finite costs lie. A row with none has inf for its floor."""
 
     row_floor: Floats
     """(B, n): each row's least cost."""
     row_ceiling: Floats
     """(B, n): each row's greatest finite cost; NaN if the row holds NaN."""
-    column_floor: Floats
-    """(B, m): each column's least cost above the rows' floors."""
     forbids: Floats
     """(B,): how many costs are +inf."""
-
-    @property
-    def span(self) -> Any:
-        """The range of each problem's finite costs."""
-        return np.maximum(self.row_ceiling.max(axis=1) - self.row_floor.min(axis=1), 0.0)
+    span: Floats
+    """(B,): the range of the finite costs."""
 
 
 def survey(cost: Matrix) -> Extent:
     """Find the extent of `cost` in one pass."""
     n_problems, n, _ = cost.shape
     rows = np.empty((3, n_problems, n))
-    column_floor = cost.sweep(survey_rows, 0.3, 1, rows.reshape(3, -1), least=True)[:, 0]
-    return Extent(rows[0], rows[1], column_floor, rows[2].sum(axis=1))
+    cost.sweep(survey_rows, 0.2, 0, rows.reshape(3, -1))
+    span = np.maximum(rows[1].max(axis=1) - rows[0].min(axis=1), 0.0)
+    return Extent(rows[0], rows[1], rows[2].sum(axis=1), span)
 
 
-@kernel
+@lean_kernel
 def survey_rows(
     start: int, stop: int, first: int, cost: Floats, sums: Floats, rows: Floats
 ) -> None:
-    n = rows.shape[1] // len(sums)
     for row in range(start, stop):
-        costs, column_floor = row_of(cost, first, row), sums[row // n, 0]
+        costs = row_of(cost, first, row)
         floor, ceiling, n_infinite, n_undefined = xp.inf, -xp.inf, 0, 0
         for j in range(len(costs)):
-            finite = costs[j] < xp.inf
-            floor = xp.running_min(floor, xp.where(finite, costs[j], xp.inf))
-            ceiling = xp.running_max(ceiling, xp.where(finite, costs[j], -xp.inf))
-            n_infinite += costs[j] == xp.inf
+            floor, ceiling = xp.running_min(floor, costs[j]), xp.running_max(ceiling, costs[j])
             n_undefined += not costs[j] > -xp.inf
-        for j in range(len(costs)):
-            column_floor[j] = xp.minimum(column_floor[j], costs[j] - floor)
+        if ceiling == xp.inf:
+            ceiling = -xp.inf
+            for j in range(len(costs)):
+                n_infinite += costs[j] == xp.inf
+                ceiling = xp.running_max(ceiling, xp.where(costs[j] < xp.inf, costs[j], -xp.inf))
         rows[0, row], rows[2, row] = floor, n_infinite
         rows[1, row] = xp.nan if n_undefined else ceiling
 
@@ -70,7 +65,7 @@ class Reference(NamedTuple):
     stride: int
 
 
-@formula
+@view
 def reference_row(table: Floats, stride: int, row: int) -> Any:
     return table[row // stride % len(table)]
 
@@ -139,7 +134,7 @@ class Problem:
 
         return replace(
             self,
-            cost=Stored(pick(self.cost.array), len(chosen)),
+            cost=type(self.cost)(pick(self.cost.array), len(chosen)),
             extent=Extent(*map(pick, self.extent)),
             a=pick(self.a),
             b=pick(self.b),

@@ -11,7 +11,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, Mask
 from divergia.transport.dual import c_transform
-from divergia.transport.feasibility import forced_zeros
+from divergia.transport.feasibility import Parts, forced_zeros
 from divergia.transport.inputs import Inputs
 from divergia.transport.link import deformed_log
 from divergia.transport.matrices import Matrix, Streamed
@@ -30,12 +30,16 @@ class Reduction:
     def __init__(self, inputs: Inputs, extent: Extent, settings: Settings) -> None:
         self.inputs, self.q = inputs, settings.regulariser.q
         self.renyi, softness = settings.regulariser.renyi, settings.softness
+        self.relaxed, self.span = softness > 0, extent.span
         cost, a, b, reference = inputs.cost, inputs.a, inputs.b, inputs.reference
         self.empty = None if a.all() and b.all() else (a == 0, b == 0)
         self.kept: tuple[Mask, Mask] | None = None
+        self.parts: Parts | None = None
         self.turned, self.unit = False, 1.0
         if not softness:
-            cost = forced_zeros(inputs, extent)
+            self.parts = forced_zeros(inputs, extent)
+        if self.parts is not None:
+            cost = self.parts.isolate(cost)
         if not isinstance(cost, Streamed):
             cost, a, b, reference = self._reshape(cost, a, b, reference)
             scale = float(extent.span.max()) + settings.reg
@@ -92,7 +96,7 @@ class Reduction:
         if self.kept is not None:
             plan = plan.embed(*self.kept)
             f, g = _embed(f, self.kept[0]), _embed(g, self.kept[1])
-        if self.unit == 1 and self.inputs.reference is None and self.empty is None:
+        if self.unit == 1 and self.inputs.reference is None and not (self.empty or self.parts):
             return replace(solution, plan=plan, f=f, g=g) if self.turned else solution
         reg = solution.reg * self.unit / self._stretch
         restored = replace(
@@ -107,6 +111,8 @@ class Reduction:
             penalty=solution.penalty * self._stretch + self._origin,
             gap=solution.gap * self.unit,
         )
+        if self.parts is not None:
+            self.parts.separate(self.inputs, restored, self._clearance(restored.strength))
         if self.empty is not None:
             self._fill_empty_bins(restored, *self.empty)
         return restored
@@ -126,7 +132,8 @@ class Reduction:
         self, cost: Matrix, a: Floats, b: Floats, reference: Floats | None
     ) -> tuple[Matrix, Floats, Floats, Floats | None]:
         rows, columns = (a.any(axis=0), b.any(axis=0)) if self.empty else (np.True_, np.True_)
-        if not (rows.all() and columns.all()):
+        # A relaxed problem pays for a given reference's mass on empty bins too.
+        if not (rows.all() and columns.all()) and (reference is None or not self.relaxed):
             self.kept, grid = (rows, columns), (slice(None), *np.ix_(rows, columns))
             cost = cost.map(lambda array: array[grid])
             a, b = np.ascontiguousarray(a[:, rows]), np.ascontiguousarray(b[:, columns])
@@ -136,6 +143,12 @@ class Reduction:
             cost, a, b = cost.map(lambda array: array.mT), b, a
             reference = None if reference is None else reference.mT
         return cost, a, b, reference
+
+    def _clearance(self, strength: Floats) -> Any:
+        """Return the C - f - g at which a pair's term of the dual is negligible, if in reach."""
+        temperature = self.q * np.where(strength < np.inf, strength, 0.0)
+        wanted = -temperature * deformed_log(np, max(-35 / self.q, -600.0), self.q - 1)
+        return np.minimum(wanted, 100 * (self.span + temperature))
 
     def _fill_empty_bins(self, solution: Solution, rows: Mask, columns: Mask) -> None:
         """Give an empty bin the potential that a vanishing mass there would have."""

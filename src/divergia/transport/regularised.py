@@ -1,11 +1,12 @@
 """Choose among the solvers for a regularised `Problem`, and pass on what one cannot finish."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from divergia._core.arrays import Floats
+from divergia._core.arrays import Floats, is_tensor, namespace, to_numpy
 from divergia.transport.dual import solve_dual
 from divergia.transport.matrices import Stored
 from divergia.transport.primal_dual import HEAVIEST, solve_primal_dual
@@ -54,11 +55,23 @@ def _attempts(problem: Problem, max_iter: int, start: Start | None) -> Iterator[
     q, stored = problem.regulariser.q, isinstance(problem.cost, Stored)
     if start is not None:
         yield partial(solve_dual, start=start), _WARM_STEPS
-    if q > _DUAL_FROM or not stored:
+    remote = isinstance(problem.cost, Stored) and is_tensor(problem.cost.array)
+    if q > _DUAL_FROM or remote or not stored:
         yield solve_dual, _DUAL_STEPS if stored else 3 * _DUAL_STEPS
     if not stored:
         yield partial(solve_dual, careful=True), max_iter
         return
     if q < HEAVIEST:
-        yield partial(solve_primal_dual, heavy=True), _PRIMAL_DUAL_STEPS
-    yield partial(solve_primal_dual, heavy=False), _PRIMAL_DUAL_STEPS
+        yield partial(_on_host, heavy=True), _PRIMAL_DUAL_STEPS
+    yield partial(_on_host, heavy=False), _PRIMAL_DUAL_STEPS
+
+
+def _on_host(problem: Problem, tol: float, max_iter: int, report: Report, heavy: bool) -> Solution:
+    """Run the primal-dual method, whose passes are on the host only."""
+    cost = problem.cost
+    assert isinstance(cost, Stored)
+    local = replace(problem, cost=Stored(to_numpy(cost.array), cost.shape[0]))
+    solution = solve_primal_dual(local, tol, max_iter, report, heavy=heavy)
+    assert isinstance(solution.plan, Stored)
+    plan = namespace(cost.array).asarray(solution.plan.array, device=cost.array.device)
+    return replace(solution, plan=type(cost)(plan))

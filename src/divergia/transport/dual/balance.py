@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from divergia._core.arrays import Floats, Mask
-from divergia.transport.dual.rows import ROW, balance_rows
+from divergia.transport.dual.rows import ROW, SCRATCH_ROWS, balance_rows
 from divergia.transport.matrices import Matrix, Streamed
 from divergia.transport.problem import Problem
 
@@ -35,14 +35,10 @@ class Balance:
     def run(self, todo: Mask, *, want_plan: bool = False) -> Floats:
         """Solve the rows of the problems `todo`, and return the column sums."""
         arguments = self._arguments(self.rows, self.tolerances, todo, want_plan)
-        if self.store is None:
-            # Each block needs a row of its own to discard into: threads would fight over one.
-            def work(start: int, stop: int, first: int, cost: Floats, sums: Floats) -> None:
-                balance_rows(start, stop, first, cost, sums, np.empty_like(cost[:1]), *arguments)
-
-            return self.cost.sweep(work, self._entry_cost, self._depth)
-        out = self.store.writable_rows()
-        return self.cost.sweep(balance_rows, self._entry_cost, self._depth, out, *arguments)
+        out = np.empty((0, 1)) if self.store is None else self.store.writable_rows()
+        return self.cost.sweep(
+            balance_rows, self._entry_cost, self._depth, out, *arguments, scratch=SCRATCH_ROWS
+        )
 
     def weights(self) -> Matrix:
         """Return the Newton weights of the last pass."""
@@ -65,7 +61,16 @@ class Balance:
 
         def rows_of(start: int, stop: int) -> Floats:
             out, sums = np.empty((stop - start, m)), np.zeros((1, self._depth, m))
-            balance_rows(start, stop, start, cost.block(start, stop), sums, out, *arguments)
+            balance_rows(
+                start,
+                stop,
+                start,
+                cost.block(start, stop),
+                sums,
+                out,
+                *arguments,
+                np.empty((SCRATCH_ROWS, m)),
+            )
             return out
 
         return Streamed(n, m, rows_of, cost.entry_cost + 1.0)

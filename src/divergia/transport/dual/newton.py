@@ -7,6 +7,7 @@ import numpy as np
 from divergia._core.arrays import Floats
 from divergia.transport.dual import steps
 from divergia.transport.dual.balance import Balance
+from divergia.transport.dual.scaling import scale, scaling_suits
 from divergia.transport.laplacian import Border, Laplacian, Tactics
 from divergia.transport.problem import Problem, Solution
 
@@ -38,6 +39,9 @@ def solve_dual(
     state = problem.b, g, vectors, point.temperatures
     columns = np.zeros((n_problems, m))
 
+    if scaling_suits(problem):
+        point.run(todo)
+        scale(problem, point, np.where(tracks["reg"] == problem.reg, 0.3 * tol, _STAGE_ERROR))
     while True:
         sums = point.run(todo)
         np.copyto(columns, sums[:, 0], where=todo[:, None])

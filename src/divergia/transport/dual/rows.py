@@ -12,7 +12,7 @@ import numpy as np
 
 from divergia._core import scalar as xp
 from divergia._core.arrays import Array, Floats, Mask, Namespace
-from divergia._core.compilation import formula, kernel, loop
+from divergia._core.compilation import formula, lean_kernel, loop
 from divergia.transport.link import deformed_log, tail
 from divergia.transport.matrices import row_of
 from divergia.transport.problem import reference_row
@@ -34,6 +34,7 @@ ROW = np.dtype(
     ]
 )
 MOST_ROW_STEPS = 80
+SCRATCH_ROWS = 4
 
 
 @formula
@@ -45,9 +46,12 @@ def next_level(
     It is Newton's step for mass^(q-1) against u^(q-1), which is nearly linear. A step that leaves
     the bracket (low, high) gives way to bisection.
     """
-    growth = xp.expm1(xp.minimum(bend * deficit, 300.0)) / slope
-    step = xp.log1p(xp.maximum(growth, 1e-12 - 1.0)) / bend
-    trial = level + xp.minimum(xp.maximum(step, -200.0), 200.0)
+    growth = xp.expm1(bend * deficit) / slope
+    step = xp.log1p(xp.where(growth > 1e-12 - 1.0, growth, 1e-12 - 1.0))
+    longest = min(200.0 * abs(bend), 30.0)
+    trial = (
+        level + xp.where(step > longest, longest, xp.where(step < -longest, -longest, step)) / bend
+    )
     return xp.where((trial > low) & (trial < high), trial, 0.5 * (low + high))
 
 
@@ -97,7 +101,7 @@ def _profile(
     return total, degree
 
 
-@kernel
+@lean_kernel
 def balance_rows(
     start: int,
     stop: int,
@@ -115,23 +119,28 @@ def balance_rows(
     bend: float,
     softness: float,
     want_plan: bool,
+    scratch: Floats,
 ) -> None:
     """Solve each row to its problem's tolerance on log mass, and fill in its record.
 
-    `out` receives the weights, or the plan; it may be one row long, to discard them. `sums`
+    `out` receives the weights, or the plan; with no rows, it receives nothing. `sums`
     receives sum_i P and, unless q = 1, sum_i V and sum_i V mass_i/degree_i.
     """
     n, m = len(rows) // len(sums), cost.shape[1]
-    reduced, plan, weight = np.empty(m), np.empty(m), np.empty(m)
+    reduced, plan, weight = scratch[0], scratch[1], scratch[2]
     for index in range(start, stop):
         problem = index // n
         if not todo[problem]:
             continue
         row, potential, temperature = rows[index], g[problem], temperatures[problem]
-        costs, written = row_of(cost, first, index), row_of(out, first, index)
+        costs, written = (
+            row_of(cost, first, index),
+            row_of(out if len(out) else scratch[3:], first, index),
+        )
         reference, floor, least = reference_row(table, stride, index), row["floor"], xp.inf
         for j in range(m):
             reduced[j] = _reduced(costs[j], floor, potential[j], reference[j])
+        for j in range(m):
             least = xp.running_min(least, reduced[j])
         if row["weight"] == 0.0 or row["share"] == 0.0 or least == xp.inf:
             for j in range(m):

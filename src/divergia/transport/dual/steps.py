@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from divergia._core.arrays import Floats, Mask
-from divergia._core.compilation import kernel, loop
+from divergia._core.compilation import lean_kernel, loop
 from divergia.transport.link import deformed_log
 from divergia.transport.problem import LIGHT_BIN_STEPS
 
@@ -52,7 +52,7 @@ _FIRST_RADIUS = float(os.environ.get("RAD", 5.0))
 _EXTRA = float(os.environ.get("EXTRA", 1.0))
 
 
-@kernel
+@lean_kernel
 def judge(
     tracks: Any,
     rows: Any,
@@ -218,7 +218,7 @@ def _cool(track: Any, g: Floats, column: Floats, weights: Floats, q: float, erro
     track["radius"] = _FIRST_RADIUS
 
 
-@kernel
+@lean_kernel
 def advance(
     tracks: Any,
     moves: Floats,

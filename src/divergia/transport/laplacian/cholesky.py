@@ -11,7 +11,6 @@ import numpy as np
 
 from divergia._core.arrays import Floats
 from divergia._core.compilation import kernel, loop
-from divergia.transport.laplacian.sparse import Edges
 
 _FIRST_FILL = 6
 
@@ -30,13 +29,15 @@ class Factor(NamedTuple):
         return _substitute(*self, side)
 
 
-def factorise(edges: Edges, row_ground: Floats, column_ground: Floats) -> Factor:
-    """Factorise the Laplacian of `edges`, plus the diagonal given."""
+def factorise(
+    rows: Any, columns: Any, weights: Floats, row_ground: Floats, column_ground: Floats
+) -> Factor:
+    """Factorise the Laplacian of these edges, plus the diagonal given."""
     n, n_nodes = len(row_ground), len(row_ground) + len(column_ground)
     # Each edge is two half-edges, e and e ^ 1, and `ends[e]` is the node that e leads to.
-    ends = np.empty((len(edges.weights), 2), np.int32)
-    ends[:, 0], ends[:, 1] = edges.columns + n, np.repeat(np.arange(n), np.diff(edges.starts))
-    room = _FIRST_FILL * len(ends)
+    ends = np.empty((len(weights), 2), np.int32)
+    ends[:, 0], ends[:, 1] = columns + n, rows
+    room = _FIRST_FILL * len(ends) + 1
     while True:
         factor = Factor(
             np.empty(n_nodes, np.int32),
@@ -46,7 +47,7 @@ def factorise(edges: Edges, row_ground: Floats, column_ground: Floats) -> Factor
             np.empty(room),
         )
         ground = np.concatenate([row_ground, column_ground])
-        if _eliminate_nodes(ends.flatten(), edges.weights.copy(), ground, *factor):
+        if _eliminate_nodes(ends.flatten(), weights.copy(), ground, *factor):
             return factor
         room *= 4
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from divergia._core.arrays import Floats
-from divergia._core.compilation import kernel
+from divergia._core.compilation import lean_kernel
 
 
 def conjugate_gradients(
@@ -30,7 +30,7 @@ def conjugate_gradients(
     return False
 
 
-@kernel
+@lean_kernel
 def _turn(direction: Floats, guess: Floats, residual: Floats, previous: float) -> float:
     alignment = 0.0
     for j in range(len(guess)):
@@ -40,7 +40,7 @@ def _turn(direction: Floats, guess: Floats, residual: Floats, previous: float) -
     return alignment
 
 
-@kernel
+@lean_kernel
 def _advance(
     x: Floats,
     residual: Floats,

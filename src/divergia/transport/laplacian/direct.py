@@ -4,68 +4,74 @@ Each pivot is the sum of its row's weights, never a difference (Grassmann, Taksa
 so weights that span hundreds of orders lose nothing.
 """
 
+import numpy as np
+
 from divergia._core.arrays import Floats, Mask
-from divergia._core.compilation import kernel
-from divergia.transport.matrices import row_of
+from divergia._core.compilation import lean_kernel
+
+_ENTRIES_AT_ONCE = 1 << 17
 
 
-@kernel
 def link_columns(
     start: int, stop: int, first: int, weights: Floats, links: Floats, inverse: Floats, todo: Mask
 ) -> None:
-    """Add up the upper triangle of W' diag(inverse) W, the graph left by eliminating the rows."""
+    """A pass that adds up W' diag(inverse) W, the graph left by eliminating the rows."""
     n, m = len(inverse) // len(links), weights.shape[1]
-    row = start
-    while row < stop:
-        problem = row // n
-        # Four rows at a time quarter the traffic to `links`. Past the end, repeat the last at 0.
-        count = min(4, stop - row, (problem + 1) * n - row)
-        if todo[problem]:
-            second, third, last = row + min(1, count - 1), row + min(2, count - 1), row + count - 1
-            w0, w1 = row_of(weights, first, row), row_of(weights, first, second)
-            w2, w3 = row_of(weights, first, third), row_of(weights, first, last)
-            for j in range(m - 1):
-                c0, c1 = w0[j] * inverse[row], w1[j] * inverse[second] * (count > 1)
-                c2, c3 = w2[j] * inverse[third] * (count > 2), w3[j] * inverse[last] * (count > 3)
-                if c0 + c1 + c2 + c3 > 0:
-                    # Starting on a multiple of 8 spares short loops their scalar remainder.
-                    low = (j + 1) & -8
-                    out = links[problem, j, low:]
-                    x0, x1, x2, x3 = w0[low:], w1[low:], w2[low:], w3[low:]
-                    for k in range(m - low):
-                        out[k] += c0 * x0[k] + c1 * x1[k] + c2 * x2[k] + c3 * x3[k]
-        row += count
+    if len(links) == 1:
+        height = max(_ENTRIES_AT_ONCE // m, m // 8)
+        for low in range(start, stop, height):
+            high = min(low + height, stop)
+            block = weights[low - first : high - first]
+            links[0] += block.T @ (block * inverse[low:high, None])
+        return
+    chosen = start // n + np.flatnonzero(todo[start // n : stop // n])
+    count = max(1, _ENTRIES_AT_ONCE // (n * m))
+    for low in range(0, len(chosen), count):
+        some = chosen[low : low + count]
+        block = weights.reshape(-1, n, m)[some]
+        links[some] = block.mT @ (block * inverse.reshape(-1, n, 1)[some])
 
 
-@kernel
+@lean_kernel
 def solve_links(
     start: int, stop: int, links: Floats, grounds: Floats, sides: Floats, todo: Mask
 ) -> None:
     """Overwrite `sides` (B, k, m) by their solutions. `links` and `grounds` are used up."""
     m = links.shape[1]
     for problem in range(start, stop):
+        if not todo[problem]:
+            continue
         link, ground, side = links[problem], grounds[problem], sides[problem]
-        for j in range(m if todo[problem] else 0):
+        for j in range(m):
+            # Below the diagonal, row j takes the share of it that each earlier node passes on.
+            shares, passed = link[j, :j], ground[j]
+            for k in range(j):
+                shares[k] = link[k, j] * link[k, k]
+                passed += shares[k] * ground[k]
+            for index in range(len(side)):
+                carried, earlier = side[index, j], side[index, :j]
+                for k in range(j):
+                    carried += shares[k] * earlier[k]
+                side[index, j] = carried
             onward = link[j, j + 1 :]
-            pivot = ground[j]
-            for k in range(len(onward)):
-                pivot += onward[k]
-            inverse = 1.0 / pivot if pivot > 1e-300 else 0.0
-            link[j, j] = inverse
-            for k in range(j + 1, m):
-                share = link[j, k] * inverse
-                if share > 1e-200:
-                    ground[k] += share * ground[j]
-                    for index in range(len(side)):
-                        side[index, k] += share * side[index, j]
-                    low = (k + 1) & -8
-                    out, source = link[k, low:], link[j, low:]
-                    for column in range(m - low):
-                        out[column] += share * source[column]
-        for index in range(len(side) if todo[problem] else 0):
+            for k in range(0, j - 3, 4):
+                c0, c1, c2, c3 = shares[k], shares[k + 1], shares[k + 2], shares[k + 3]
+                if c0 + c1 + c2 + c3 > 1e-200:
+                    x0, x1 = link[k, j + 1 :], link[k + 1, j + 1 :]
+                    x2, x3 = link[k + 2, j + 1 :], link[k + 3, j + 1 :]
+                    for end in range(len(onward)):
+                        onward[end] += c0 * x0[end] + c1 * x1[end] + c2 * x2[end] + c3 * x3[end]
+            for k in range(j & -4, j):
+                c0, x0 = shares[k], link[k, j + 1 :]
+                for end in range(len(onward)):
+                    onward[end] += c0 * x0[end]
+            pivot = ground[j] = passed
+            for end in range(len(onward)):
+                pivot += onward[end]
+            link[j, j] = 1.0 / pivot if pivot > 1e-300 else 0.0
+        for index in range(len(side)):
             for j in range(m - 1, -1, -1):
-                onward, known = link[j, j + 1 :], side[index, j + 1 :]
-                total = side[index, j]
-                for k in range(len(onward)):
-                    total += onward[k] * known[k]
+                total, onward, known = side[index, j], link[j, j + 1 :], side[index, j + 1 :]
+                for end in range(len(onward)):
+                    total += onward[end] * known[end]
                 side[index, j] = total * link[j, j]

@@ -6,7 +6,7 @@ import numpy as np
 
 from divergia._core import scalar as xp
 from divergia._core.arrays import Floats
-from divergia._core.compilation import formula, kernel
+from divergia._core.compilation import formula, lean_kernel
 from divergia.transport.link import deformed_log, tail
 from divergia.transport.matrices import row_of
 from divergia.transport.primal_dual.path import Point
@@ -43,7 +43,7 @@ def _reduced(cost: float, f: float, g: float) -> Any:
     return (cost - f) - g
 
 
-@kernel
+@lean_kernel
 def _total_rows(
     start: int,
     stop: int,

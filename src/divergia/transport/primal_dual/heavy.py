@@ -11,7 +11,7 @@ import numpy as np
 
 from divergia._core import scalar as xp
 from divergia._core.arrays import Floats, Mask
-from divergia._core.compilation import formula, kernel
+from divergia._core.compilation import formula, lean_kernel
 from divergia.transport.matrices import Stored, row_of
 from divergia.transport.primal_dual.path import (
     CURVATURE,
@@ -87,7 +87,7 @@ class HeavyTailed(Point):
         arrays = (matrix.writable_rows() for matrix in (self.slack, self.weights, self.barrier))
         moves = np.reshape(rows, (2, -1)), np.array(columns), self.target, self.r
         state = *arrays, *self.reference, *moves, self.row_sums.reshape(N_SUMS, -1), todo, opening
-        sums = self.slack.sweep(_take_step, 3.0, N_COLUMN_SUMS, *state)
+        sums = self.slack.sweep(_take_step, 3.0, N_COLUMN_SUMS, *state, scratch=1)
         sums[:, PUSH] = sums[:, MASS] / self.r
         np.copyto(self.column_sums, sums, where=todo[:, None, None])
 
@@ -108,7 +108,7 @@ def _moved(weight: float, slack: float, pull: float, df: float, dg: float, r: fl
     return weight * xp.maximum(r * slack + ((pull - slack) + (df + dg)), KEPT * r * slack)
 
 
-@kernel
+@lean_kernel
 def _find_clearance(
     start: int,
     stop: int,
@@ -137,7 +137,7 @@ def _find_clearance(
         row_cuts[row] = cut
 
 
-@kernel
+@lean_kernel
 def _take_step(
     start: int,
     stop: int,
@@ -157,13 +157,14 @@ def _take_step(
     row_sums: Floats,
     todo: Mask,
     opening: bool,
+    scratch: Floats,
 ) -> None:
     """Move P by the Newton step, moves[0], and s by its cut version, moves[1]; then linearise.
 
     When `opening`, `slack` holds the cost, and the sum of moves[0] is the y to start from.
     """
     n, m = len(shares) // len(sums), slack.shape[1]
-    plan = np.empty(m)
+    plan = scratch[0]
     for row in range(start, stop):
         problem = row // n
         if not todo[problem]:

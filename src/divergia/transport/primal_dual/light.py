@@ -10,7 +10,7 @@ import numpy as np
 
 from divergia._core import scalar as xp
 from divergia._core.arrays import Floats, Mask
-from divergia._core.compilation import formula, kernel
+from divergia._core.compilation import formula, lean_kernel
 from divergia.transport.matrices import Stored, row_of
 from divergia.transport.primal_dual.path import (
     DEGREE,
@@ -31,6 +31,8 @@ from divergia.transport.problem import Problem, reference_row
 
 class LightTailed(Point):
     """Three arrays: P, s and W."""
+
+    caution = 100.0
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -80,7 +82,9 @@ class LightTailed(Point):
         columns = np.array([problem.b, self.g, dg])
         levels = np.array([self.target, q * self.stepped, q * self.lifted, self.scale])
         state = rows, columns, levels, q - 1.0, self.row_sums.reshape(N_SUMS, -1), todo, opening
-        sums = self.cost.sweep(_take_step, 8.0, N_COLUMN_SUMS, *arrays, *self.reference, *state)
+        sums = self.cost.sweep(
+            _take_step, 8.0, N_COLUMN_SUMS, *arrays, *self.reference, *state, scratch=2
+        )
         np.copyto(self.column_sums, sums, where=todo[:, None, None])
 
 
@@ -97,7 +101,7 @@ def _reduced(cost: float, floor: float, f: float, g: float, pressure: float) -> 
     return (((cost - floor) - f) - g) + pressure
 
 
-@kernel
+@lean_kernel
 def _take_step(
     start: int,
     stop: int,
@@ -117,10 +121,11 @@ def _take_step(
     row_sums: Floats,
     todo: Mask,
     opening: bool,
+    scratch: Floats,
 ) -> None:
     """Move P and s by the Newton step, or when `opening` start them; then linearise."""
     n, m = len(shares) // len(sums), cost.shape[1]
-    pulls, pushes = np.empty(m), np.empty(m)
+    pulls, pushes = scratch[0], scratch[1]
     for row in range(start, stop):
         problem = row // n
         if not todo[problem]:
@@ -149,7 +154,7 @@ def _take_step(
             height, curvature = _slope(p[j] / (share * reference[j]), bend)
             v = _reduced(costs[j], floor, f + df, g[j] + dg[j], temperature * height)
             # The last term stops the rounding of v from driving mass round a cycle.
-            stiffness = temperature * curvature + s[j] + 1e-13 * (scale + abs(f) + abs(g[j]))
+            stiffness = temperature * curvature + s[j] + 1e-10 * (scale + abs(f) + abs(g[j]))
             w[j] = xp.where(live, p[j] / stiffness, 0.0)
             pulls[j], pushes[j] = (
                 xp.where(live, a * b[j] / stiffness, 0.0),

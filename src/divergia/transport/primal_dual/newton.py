@@ -79,7 +79,9 @@ def _follow(point: Point, tol: float, max_iter: int, report: Callable[..., None]
             if not todo.any():
                 return replace(solution, plan=point.plan(tol))
         n_iter += todo
-        target = np.maximum(final, _CENTRING * totals[SLACK] / totals[POWER])
+        # Steps that were held back leave a margin error, and call for a gentler descent.
+        centring = np.clip(point.caution * error, _CENTRING, 0.9)
+        target = np.maximum(final, centring * totals[SLACK] / totals[POWER])
         free = (target == final) & problem.regulariser.renyi & isinstance(point, HeavyTailed)
         forcing = min(_FORCING, max(float((error + drift).max()), 1e-4))
         _step(point, residuals, target, free, totals, todo, tactics, forcing)

@@ -28,6 +28,7 @@ class Point(ABC):
     f: Floats
     g: Floats
     target: Floats
+    caution = 0.0
 
     def __init__(self, problem: Problem) -> None:
         assert isinstance(problem.cost, Stored)
