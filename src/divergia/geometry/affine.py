@@ -1,0 +1,106 @@
+"""Minimise a cost on an affine set: which method, from where, and on which entries."""
+
+import numpy as np
+
+from divergia._core.arrays import Floats, Indices, Mask
+from divergia._core.errors import InfeasibleError
+from divergia.divergences import KL, BregmanDivergence, LogDet, SquaredEuclidean
+from divergia.geometry.barrier import descend
+from divergia.geometry.cost import Cost, Solution
+from divergia.geometry.frame import Frame
+from divergia.geometry.multipliers import independent_rows, solve_multipliers, widest_support
+from divergia.geometry.sets import AffineSet
+
+_RESTARTS = 6
+
+
+@np.errstate(all="ignore")
+def search_affine(cost: Cost, region: AffineSet) -> list[Solution]:
+    """Return the end of each search; a convex cost needs only one."""
+    A, b = region.A.reshape(len(region.A), cost.guess.size), region.b
+    pull, *others = cost.pulls
+    bregman = pull.divergence
+    if (
+        isinstance(bregman, BregmanDivergence)
+        and (pull.side == "left" or bregman.symmetric)
+        and (not others and len(pull.points) == 1)
+    ):
+        solution = _bregman_projection(bregman, pull.points[0], A, b)
+        if solution.converged and not (region.nonnegative and (solution.point < 0).any()):
+            return [solution._replace(value=cost.value(solution.point))]
+    rng, solutions = np.random.default_rng(0), []
+    for attempt in range(1 + (0 if cost.convex else _RESTARTS)):
+        start = _feasible_point(cost, A, b, region.nonnegative, rng if attempt else None)
+        if cost.value(start) == np.inf:
+            continue
+        free = start.ravel() > 0 if region.nonnegative else np.ones(start.size, bool)
+        rows = independent_rows(A[:, free], b) if free.any() else np.arange(0)
+        found = descend(cost, start, A[rows][:, free], b[rows], free, region.nonnegative)
+        solutions.append(found._replace(parameter=_scatter(found.parameter, rows, len(b))))
+    if not solutions:
+        raise InfeasibleError("found no point that meets the constraints at a finite divergence")
+    return solutions
+
+
+def _scatter(values: Floats, places: Indices | Mask, count: int) -> Floats:
+    whole = np.zeros(count)
+    whole[places] = values
+    return whole
+
+
+def _bregman_projection(divergence: BregmanDivergence, x: Floats, A: Floats, b: Floats) -> Solution:
+    """Minimise divergence(c : x), with exact zeros wherever the constraints force them."""
+    frame = Frame(divergence, "right")
+
+    def on(support: Mask) -> Solution:
+        whole = bool(support.all())
+        if not support.any():
+            if b.any():
+                raise InfeasibleError("no point meets the constraints at a finite divergence")
+            return Solution(np.zeros_like(x), np.zeros(len(b)), 0.0, 0.0, 0, True)
+        columns = A if whole else A[:, support]
+        rows = independent_rows(columns, b)
+        found = solve_multipliers(frame, x if whole else x[support], columns[rows], b[rows])
+        point = found.point if whole else _scatter(found.point, support, x.size)
+        return found._replace(point=point, parameter=_scatter(found.parameter, rows, len(b)))
+
+    if frame.powers is None:
+        return on(np.ones(x.size, bool))
+    allowed = np.isfinite(frame.dual(x))
+    if not allowed.all():
+        independent_rows(A, b)
+    try:
+        solution = on(allowed)
+    except InfeasibleError:
+        if not allowed.all():
+            widest_support(A, b, allowed)
+        raise
+    # With a finite slope at zero, entries reach it by themselves.
+    if solution.converged and not (solution.flat and frame.powers[1] <= 0):
+        return solution._replace(flat=False)
+    support = widest_support(A, b, allowed)
+    return (solution if (support == allowed).all() else on(support))._replace(flat=False)
+
+
+def _feasible_point(
+    cost: Cost, A: Floats, b: Floats, nonnegative: bool, rng: np.random.Generator | None
+) -> Floats:
+    """Return a point of the set that is near the data, or random, and clear of the boundary."""
+    guess = cost.guess
+    noise = np.zeros(guess.shape) if rng is None else rng.normal(size=guess.shape)
+    divergence: BregmanDivergence
+    if nonnegative:
+        guess = np.where(guess > 0, guess, abs(guess).mean() or 1.0) * np.exp(2 * noise)
+        if cost.exact:
+            guess = np.where(cost.gradient(guess) < np.inf, guess, 0.0)
+        divergence = KL()
+    elif cost.domain.name == "spd":
+        root = np.linalg.cholesky(guess) @ (np.eye(len(guess)) + noise / len(guess))
+        divergence, guess = LogDet(), root @ root.T
+    else:
+        divergence, guess = SquaredEuclidean(), guess + noise * cost.sizes(guess)
+    solution = _bregman_projection(divergence, guess, A, b)
+    if not solution.converged:
+        kind = "positive definite matrix" if guess.ndim == 2 else "point"
+        raise InfeasibleError(f"found no {kind} that meets the constraints")
+    return solution.point

@@ -1,0 +1,103 @@
+"""One side of a dually flat divergence. Swapping its two charts gives the other side."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from divergia._core.arrays import Array, Floats
+from divergia.divergences import BregmanDivergence, Divergence, DuallyFlat
+from divergia.divergences.power import PowerDivergence
+
+
+def opposite(side: str) -> str:
+    return "left" if side == "right" else "right"
+
+
+def sided(divergence: Divergence, side: str, points: Floats, centers: Floats) -> Array:
+    """Return D(points : centers) for the right side, and D(centers : points) for the left."""
+    first, second = (points, centers) if side == "right" else (centers, points)
+    return divergence.evaluate(first, second)
+
+
+def weighted_sum(weights: Floats, stack: Floats) -> Array:
+    """Sum over the first axis."""
+    return (weights @ stack.reshape(len(stack), -1)).reshape(stack.shape[1:])
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Charts u = `primal` and e = `dual` in which `value` is a Bregman divergence:
+
+    value(x, z) = value(x, y) + value(y, z) + <u(x) - u(y), e(y) - e(z)>.
+    """
+
+    divergence: DuallyFlat
+    side: str
+
+    @cached_property
+    def powers(self) -> tuple[float, float] | None:
+        """The orders of the two charts, if they are powers of the entries."""
+        if not isinstance(self.divergence, PowerDivergence):
+            return None
+        first, second = self.divergence.powers
+        return (first, second) if self.side == "right" else (second, first)
+
+    @cached_property
+    def scale(self) -> float:
+        power = self.divergence
+        return power.term.scale if isinstance(power, PowerDivergence) else 1.0
+
+    def value(self, points: Floats, centers: Floats) -> Array:
+        return sided(self.divergence, self.side, points, centers)
+
+    def primal(self, points: Floats) -> Array:
+        if self.powers and self.powers[0] == 1:
+            return points
+        return self.divergence.coordinates(points, self.side)
+
+    def from_primal(self, u: Floats) -> Array:
+        return self.divergence.from_coordinates(u, self.side)
+
+    def dual(self, points: Floats) -> Array:
+        return self.scale * self.divergence.coordinates(points, opposite(self.side))
+
+    def from_dual(self, e: Floats) -> Array:
+        return self.divergence.from_coordinates(e / self.scale, opposite(self.side))
+
+    @np.errstate(all="ignore")
+    def mean(self, points: Floats, weights: Floats) -> Array:
+        """Return the centroid, for positive weights that sum to 1."""
+        if self.powers is None or 0 <= self.powers[0] <= 1:
+            return self.from_primal(weighted_sum(weights, self.primal(points)))
+        # In units of each bin's dominant entry no power overflows.
+        unit = points.max(0) if self.powers[0] > 0 else points.min(0)
+        ratios = np.where(unit > 0, points / unit, 1.0)
+        return unit * self.from_primal(weighted_sum(weights, self.primal(ratios)))
+
+    def stiffen(self, point: Floats, vectors: Floats) -> Array:
+        """Apply de/du at `point` to a stack of vectors."""
+        return self._apply(point, vectors, 1)
+
+    def soften(self, point: Floats, vectors: Floats) -> Array:
+        """Apply du/de at `point` to a stack of vectors."""
+        return self._apply(point, vectors, -1)
+
+    @np.errstate(all="ignore")
+    def _apply(self, point: Floats, vectors: Floats, sign: int) -> Array:
+        if self.powers:
+            # An empty bin is pinned to the boundary, and takes no part.
+            slope = self.scale * point ** (self.powers[1] - self.powers[0])
+            return np.where(point > 0, slope**sign, 0.0) * vectors
+        generator, r = self.divergence.generator, self.divergence.represent(point)
+        if (sign > 0) == (self.side == "right"):
+            return generator.hess_product(r, vectors)
+        if type(generator).hess_solve is not BregmanDivergence.hess_solve:
+            return generator.hess_solve(r, vectors)
+        # The general solve would build one dense Hessian for every vector.
+        ramp = np.linspace(1, 2, r.size).reshape(r.shape)
+        diagonal = generator.hess_product(r, np.ones_like(r))
+        if np.allclose(generator.hess_product(r, ramp), diagonal * ramp, 1e-7, 0, equal_nan=True):
+            return np.where(diagonal > 0, vectors / diagonal, 0.0)
+        inverse = np.linalg.pinv(generator.hess(r).reshape(r.size, r.size))
+        return (vectors.reshape(-1, r.size) @ inverse).reshape(vectors.shape)

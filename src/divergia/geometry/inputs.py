@@ -1,0 +1,64 @@
+"""The checks that the functions of this package share."""
+
+from typing import Any
+
+import numpy as np
+
+from divergia._core.arrays import Array, Floats, is_single_precision, is_tensor, to_numpy
+from divergia._core.validation import as_floats, check_choice, check_nonnegative
+from divergia.divergences import Divergence, as_divergence
+from divergia.divergences.flat import SIDES
+
+
+def as_sided(divergence: Divergence | str, side: str) -> Divergence:
+    check_choice(side, "side", SIDES)
+    return as_divergence(divergence)
+
+
+def as_points(divergence: Divergence, points: Array, name: str) -> Floats:
+    """Return points of the divergence's domain, with any leading axes, as a NumPy array."""
+    checked: Floats = divergence.validate(to_numpy(points) if is_tensor(points) else points, name)
+    return checked
+
+
+def as_point(divergence: Divergence, point: Array, name: str) -> Floats:
+    checked = as_points(divergence, point, name)
+    if checked.ndim != divergence.domain.ndim:
+        raise ValueError(f"{name} must be a single point, but its shape is {checked.shape}")
+    return checked
+
+
+def as_stack(divergence: Divergence, points: Array, name: str) -> Floats:
+    stack = as_points(divergence, points, name)
+    if stack.ndim != divergence.domain.ndim + 1 or not len(stack):
+        raise ValueError(
+            f"{name} must hold one or more points along the first of {divergence.domain.ndim + 1} "
+            f"axes, but its shape is {stack.shape}"
+        )
+    return stack
+
+
+def as_amounts(values: Array, count: int, name: str) -> Floats:
+    """Return one finite non-negative number for each of `count` points."""
+    amounts = as_floats(values, name)
+    if amounts.shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), one a point, got {amounts.shape}")
+    check_nonnegative(amounts, name)
+    return amounts
+
+
+def weighted_stack(stack: Floats, weights: Array | None) -> tuple[Floats, Floats]:
+    """Drop the points of weight 0, and scale the other weights to sum to 1."""
+    if weights is None:
+        return stack, np.full(len(stack), 1 / len(stack))
+    shares = as_amounts(weights, len(stack), "weights")
+    if not shares.any():
+        raise ValueError("weights must not all be 0")
+    shares = shares / shares.max()
+    if not shares.all():
+        stack, shares = stack[shares > 0], shares[shares > 0]
+    return stack, shares / shares.sum()
+
+
+def cast_like(answer: Floats, given: Array) -> Any:
+    return answer.astype(np.float32 if is_single_precision(given) else np.float64, copy=False)
