@@ -7,7 +7,13 @@ ambiguous is a ValueError that names a flag.
 """
 
 from divergia.cli.tables.labels import align, is_named
-from divergia.cli.tables.reader import label_columns, read_numbers, read_table, to_numbers
+from divergia.cli.tables.reader import (
+    label_columns,
+    read_matrix,
+    read_numbers,
+    read_table,
+    to_numbers,
+)
 from divergia.cli.tables.table import Table
 from divergia.cli.tables.writer import write_table
 
@@ -16,6 +22,7 @@ __all__ = [
     "align",
     "is_named",
     "label_columns",
+    "read_matrix",
     "read_numbers",
     "read_table",
     "to_numbers",

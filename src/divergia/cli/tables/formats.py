@@ -15,7 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from divergia._core.validation import check_memory
 from divergia.cli.options import Source
+from divergia.cli.tables.arrays import holds_arrays, load_arrays
 from divergia.cli.tables.labels import from_inert, listing
 from divergia.cli.tables.numbers import is_number
 from divergia.cli.tables.table import Table, matching, note
@@ -40,8 +42,8 @@ def load(source: Source) -> bytes | Sheet | Table:
         raise source.error("it is empty")
     if suffix in (".xls", ".ods", ".numbers"):
         raise source.error(f"{suffix} files are not supported; save it as .xlsx or .csv")
-    if suffix in (".npy", ".npz"):
-        return _load_array(source)
+    if holds_arrays(source):
+        return array_table(load_array(source), source)
     if suffix in (".parquet", ".pq"):
         return _load_parquet(source)
     if suffix in (".xlsx", ".xlsm"):
@@ -190,20 +192,22 @@ def _load_parquet(source: Source) -> Table:
     return Table(source, columns, list(frame.columns), np.arange(1, len(frame) + 1))
 
 
-def _load_array(source: Source) -> Table:
-    try:
-        stored = np.load(source.path, mmap_mode="r", allow_pickle=False)
-        arrays = {"": stored}
-        if not isinstance(stored, np.ndarray):
-            with stored:
-                arrays = dict(stored)
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise source.error("this is not a NumPy file of plain numbers") from None
-    array = (
-        arrays[_choose(source, list(arrays), list(arrays), "array")] if "" not in arrays else stored
-    )
-    if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
-        found = f"{array.dtype} of shape {array.shape}"
-        raise source.error(f"a table has real numbers on one or two axes, but this is {found}")
-    columns = list(np.atleast_2d(np.asarray(array).T))
-    return Table(source, columns, None, np.arange(1, len(array) + 1))
+def load_array(source: Source) -> Any:
+    """Return the one array, dense or CSR, that is meant of a file that `holds_arrays`."""
+    arrays = load_arrays(source)
+    names = list(arrays)
+    array = arrays[""] if names == [""] else arrays[_choose(source, names, names, "array")]
+    kind = np.dtype("S") if isinstance(array, bytes) else array.dtype
+    if kind.kind not in "biuf":
+        raise source.error(f"a table has real numbers, but this has {kind}")
+    return array
+
+
+def array_table(array: Any, source: Source) -> Table:
+    """Return an array as a table with no names."""
+    if array.ndim not in (1, 2):
+        raise source.error(f"a table has one or two axes, but this has the shape {array.shape}")
+    if not isinstance(array, np.ndarray):
+        check_memory(24.0 * np.prod(array.shape), f"{source.path} as a full table", "use a part")
+        array = array.toarray()
+    return Table(source, list(np.atleast_2d(array.T)), None, np.arange(1, len(array) + 1))

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from divergia.cli.options import Source
+from divergia.cli.tables.arrays import holds_arrays
 from divergia.cli.tables.bulk import read_bulk
-from divergia.cli.tables.formats import load, split_text
+from divergia.cli.tables.formats import array_table, load, load_array, split_text
 from divergia.cli.tables.labels import announces_labels, listing
 from divergia.cli.tables.layout import find_table
 from divergia.cli.tables.numbers import convert, decimal_mark, is_missing, is_number
@@ -34,6 +35,23 @@ def read_table(source: Source) -> Table:
 def read_numbers(source: Source, **rules: Any) -> Any:
     """Return `to_numbers` of a file's table."""
     return to_numbers(read_table(source), **rules)
+
+
+def read_matrix(source: Source, **rules: Any) -> Any:
+    """Return `read_numbers`, but leave an array file as it is stored, for the library to check.
+
+    So the answer is a DataFrame, a SciPy CSR array, or a NumPy array of two or more axes.
+    """
+    if not (holds_arrays(source) and source.path.stat().st_size):
+        return read_numbers(source, **rules)
+    array = load_array(source)
+    if array.ndim < 2 or (array.ndim == 2 and (source.columns or source.labels)):
+        return to_numbers(array_table(array, source), **rules)
+    if source.columns or source.labels:
+        raise source.error("a stack of matrices has no columns for --columns or --labels")
+    if 0 in array.shape:
+        raise source.error("it is empty")
+    return array
 
 
 def to_numbers(
