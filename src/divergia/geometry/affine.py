@@ -75,11 +75,12 @@ def _bregman_projection(divergence: BregmanDivergence, x: Floats, A: Floats, b: 
         if not allowed.all():
             widest_support(A, b, allowed)
         raise
-    # With a finite slope at zero, entries reach it by themselves.
-    if solution.converged and not (solution.flat and frame.powers[1] <= 0):
-        return solution._replace(flat=False)
-    support = widest_support(A, b, allowed)
-    return (solution if (support == allowed).all() else on(support))._replace(flat=False)
+    if solution.flat or not solution.converged:
+        support = widest_support(A, b, allowed)
+        if (support != allowed).any():
+            narrowed = on(support)
+            solution = narrowed if narrowed.converged else solution
+    return solution._replace(flat=False)
 
 
 def _feasible_point(

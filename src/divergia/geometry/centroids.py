@@ -87,7 +87,7 @@ def _on_spd_manifold(divergence: Divergence, points: Floats, weights: Floats) ->
 
     manifold = SPD(points.shape[-1])
     if isinstance(divergence, AffineInvariant):
-        return frechet_mean(points, weights, manifold=manifold, tol=1e-10).x
+        return frechet_mean(points, weights, manifold=manifold, tol=1e-11).x
     # Stein's cost is unchanged by congruence, so start at the identity, where it is well scaled.
     root = np.linalg.cholesky(find_centroid(Symmetrized(LogDet()), "right", points, weights, None))
     whiten = np.linalg.inv(root)
@@ -98,7 +98,7 @@ def _on_spd_manifold(divergence: Divergence, points: Floats, weights: Floats) ->
     def slope(center: Floats) -> Array:
         return weighted_sum(weights, np.linalg.inv(whitened + center)) - np.linalg.inv(center) / 2
 
-    found = minimize(cost.value, np.eye(len(root)), manifold=manifold, jac=slope, tol=1e-9).x
+    found = minimize(cost.value, np.eye(len(root)), manifold=manifold, jac=slope, tol=1e-11).x
     center = root @ found @ root.T
     return (center + center.T) / 2
 

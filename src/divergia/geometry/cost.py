@@ -9,6 +9,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats
 from divergia._core.validation import check_memory
+from divergia.deformed import box_cox
 from divergia.divergences import (
     AffineInvariant,
     ClosedForm,
@@ -33,6 +34,13 @@ def link_slope(divergence: Linked, values: Array) -> Array:
     if isinstance(divergence, FisherRao):
         return divergence._link_slope(np.asarray(values))
     return np.exp(divergence.inner.powers[1] * values)
+
+
+def link_inverse(divergence: Linked, values: Floats) -> Array:
+    """Return the values of the inner divergence that give these."""
+    if isinstance(divergence, FisherRao):
+        return 2 * np.sin(np.minimum(values, 2 * np.pi) / 4) ** 2
+    return box_cox(np, values, -divergence.inner.powers[1])
 
 
 class Pull(NamedTuple):

@@ -1,5 +1,6 @@
 """One side of a dually flat divergence. Swapping its two charts gives the other side."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ import numpy as np
 from divergia._core.arrays import Array, Floats
 from divergia.divergences import BregmanDivergence, Divergence, DuallyFlat
 from divergia.divergences.power import PowerDivergence
+from divergia.divergences.screening import EPSILON
 
 
 def opposite(side: str) -> str:
@@ -25,15 +27,31 @@ def weighted_sum(weights: Floats, stack: Floats) -> Array:
     return (weights @ stack.reshape(len(stack), -1)).reshape(stack.shape[1:])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Frame:
     """Charts u = `primal` and e = `dual` in which `value` is a Bregman divergence:
 
     value(x, z) = value(x, y) + value(y, z) + <u(x) - u(y), e(y) - e(z)>.
+
+    Charts that are powers may measure each bin in its own `unit`; see `about`.
     """
 
     divergence: DuallyFlat
     side: str
+    unit: Array = None
+
+    def about(self, point: Floats) -> "Frame":
+        """Return the frame in which `point` has entries 1, so that no power near it overflows."""
+        if self.powers is None or self.powers[0] == 1:
+            return self
+        return Frame(self.divergence, self.side, np.where(point > 0, point, point.max() or 1.0))
+
+    @property
+    def linear(self) -> bool:
+        """Whether `primal` is the identity."""
+        if self.powers:
+            return self.powers[0] == 1
+        return self.side == "right" and self.divergence.generator is self.divergence
 
     @cached_property
     def powers(self) -> tuple[float, float] | None:
@@ -44,26 +62,45 @@ class Frame:
         return (first, second) if self.side == "right" else (second, first)
 
     @cached_property
-    def scale(self) -> float:
-        power = self.divergence
-        return power.term.scale if isinstance(power, PowerDivergence) else 1.0
+    def _scale(self) -> Array:
+        if not isinstance(self.divergence, PowerDivergence):
+            return 1.0
+        degree = sum(self.divergence.powers)
+        return self.divergence.term.scale * (1.0 if self.unit is None else self.unit**degree)
+
+    def _in_units(self, points: Floats) -> Array:
+        return points if self.unit is None else points / self.unit
+
+    def _from_units(self, ratios: Floats) -> Array:
+        return ratios if self.unit is None else ratios * self.unit
 
     def value(self, points: Floats, centers: Floats) -> Array:
         return sided(self.divergence, self.side, points, centers)
 
     def primal(self, points: Floats) -> Array:
-        if self.powers and self.powers[0] == 1:
+        if self.linear:
             return points
-        return self.divergence.coordinates(points, self.side)
+        return self.divergence.coordinates(self._in_units(points), self.side)
 
     def from_primal(self, u: Floats) -> Array:
-        return self.divergence.from_coordinates(u, self.side)
+        return self._from_units(self.divergence.from_coordinates(u, self.side))
 
     def dual(self, points: Floats) -> Array:
-        return self.scale * self.divergence.coordinates(points, opposite(self.side))
+        chart = self.divergence.coordinates(self._in_units(points), opposite(self.side))
+        return self._scale * chart
 
     def from_dual(self, e: Floats) -> Array:
-        return self.divergence.from_coordinates(e / self.scale, opposite(self.side))
+        ratios = self.divergence.from_coordinates(e / self._scale, opposite(self.side))
+        return self._from_units(ratios)
+
+    @np.errstate(all="ignore")
+    def rounding(self, point: Floats) -> float:
+        """Return r: rounding `point` moves a value v by about r sqrt(v)."""
+        if self.powers:
+            weights = np.where(point > 0, self._in_units(point) ** sum(self.powers), 0.0)
+            return EPSILON * math.sqrt((self._scale * weights).sum())
+        u = self.primal(point)
+        return EPSILON * math.sqrt(abs(np.nansum(u * self.stiffen(point, u))))
 
     @np.errstate(all="ignore")
     def mean(self, points: Floats, weights: Floats) -> Array:
@@ -87,7 +124,7 @@ class Frame:
     def _apply(self, point: Floats, vectors: Floats, sign: int) -> Array:
         if self.powers:
             # An empty bin is pinned to the boundary, and takes no part.
-            slope = self.scale * point ** (self.powers[1] - self.powers[0])
+            slope = self._scale * self._in_units(point) ** (self.powers[1] - self.powers[0])
             return np.where(point > 0, slope**sign, 0.0) * vectors
         generator, r = self.divergence.generator, self.divergence.represent(point)
         if (sign > 0) == (self.side == "right"):

@@ -6,13 +6,16 @@ from divergia._core.arrays import Array, Floats, Indices, Mask
 from divergia._core.errors import ConvergenceError, InfeasibleError
 from divergia.geometry.cost import Solution
 from divergia.geometry.frame import Frame
-from divergia.geometry.numerics import balanced_spectrum, descent_inverse
+from divergia.geometry.numerics import newton_step
 
 _MOST_STEPS = 150
 
 
-def independent_rows(A: Floats, b: Floats) -> Indices:
-    """Choose rows that imply the others, or raise InfeasibleError if some contradict them."""
+def independent_rows(A: Floats, b: Floats, errors: Floats | None = None) -> Indices:
+    """Choose rows that imply the others, or raise InfeasibleError if some contradict them.
+
+    `errors` says how far each entry of b may be off.
+    """
     from scipy.linalg import qr, solve_triangular
 
     if not len(A):
@@ -26,7 +29,8 @@ def independent_rows(A: Floats, b: Floats) -> Indices:
     if rank < len(A):
         kept, rest = order[:rank], order[rank:]
         mix = solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:]).T
-        slack = 1e-9 * (abs(mix) @ abs(targets[kept])) + 1e-13 * abs(targets).max()
+        loose = 1e-9 * abs(targets) if errors is None else errors / lengths
+        slack = loose[rest] + abs(mix) @ loose[kept] + 1e-13 * abs(targets[kept]).max(initial=0.0)
         if (wrong := abs(mix @ targets[kept] - targets[rest]) > slack).any():
             raise InfeasibleError(
                 f"no point meets the constraints: row {rest[wrong][0]} contradicts the others"
@@ -68,11 +72,16 @@ def solve_multipliers(frame: Frame, x: Floats, A: Floats, b: Floats) -> Solution
     The answer has dual(c) = dual(x) + A' multipliers, wherever it is not on the boundary.
     `flat` in the result says that they are ill determined, as when the constraints force zeros.
     """
+    from scipy.linalg.lapack import dpotrf
+
     stack = A.reshape(len(A), *x.shape)
 
     def visit(slope: Floats) -> tuple[Array, Array, Array]:
         try:
             point = frame.from_dual(slope)
+            if frame.powers is None and frame.side == "left":
+                # This chart is the domain itself, so nothing else notices a step out of it.
+                point = np.where(np.isfinite(frame.divergence.generator.F(slope)), point, np.nan)
             u = frame.primal(point).ravel()
         except (ConvergenceError, np.linalg.LinAlgError):
             return x, x, np.full(len(b), np.nan)
@@ -94,7 +103,7 @@ def solve_multipliers(frame: Frame, x: Floats, A: Floats, b: Floats) -> Solution
         hessian = frame.soften(point, stack).reshape(A.shape) @ A.T
         if not np.isfinite(hessian).all():
             break
-        step = descent_inverse(hessian, 1e-15) @ residual
+        step = newton_step(hessian, residual)
         change, rise = (step @ A).reshape(x.shape), step @ residual
         # Bracket a length at which the dual's slope along the step has mostly gone.
         low, high, length, best = 0.0, np.inf, 1.0, None
@@ -117,7 +126,7 @@ def solve_multipliers(frame: Frame, x: Floats, A: Floats, b: Floats) -> Solution
     finite = np.isfinite(point).all() and error < 1e-9
     value = float(frame.value(point, x)) if finite else np.inf
     gap = abs(float(multipliers @ residual))
-    flat = bool(finite and balanced_spectrum(hessian)[0][0] < 1e-8)
+    flat = dpotrf(hessian - 1e-8 * np.diag(hessian.diagonal()))[1] != 0
     return Solution(point, multipliers, value, gap, n_iter, bool(finite), flat)
 
 

@@ -48,6 +48,16 @@ def descent_inverse(matrix: Floats, floor: float) -> Array:
     return axes / np.maximum(abs(spectrum), floor) @ axes.T
 
 
+def newton_step(matrix: Floats, force: Floats) -> Array:
+    """Solve a positive semidefinite system. Along a null direction the step is merely huge."""
+    from scipy.linalg.lapack import dposv
+
+    factor, step, failed = dposv(matrix, force)
+    if failed or (factor.diagonal() ** 2 < 1e-13 * matrix.diagonal()).any():
+        return descent_inverse(matrix, 1e-15) @ force
+    return step
+
+
 def derivative(function: Callable[[Floats], Array], x: Floats, steps: Floats) -> Array:
     """Differentiate to fourth order along each row of `steps`."""
 
