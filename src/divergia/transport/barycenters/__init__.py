@@ -1,0 +1,5 @@
+"""Barycentres of histograms on a fixed support."""
+
+from divergia.transport.barycenters.interface import BarycenterResult, barycenter
+
+__all__ = ["BarycenterResult", "barycenter"]
