@@ -80,6 +80,14 @@ def test_small_reg_approaches_the_linear_programme(reg):
     assert 0 < barycenter(histograms, cost, weights, reg=reg).value - least < reg * np.log(144)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_light_weights_are_not_left_behind_at_small_reg(seed):
+    histograms, cost, _ = scattered(seed, count=4, n=35)
+    problem = histograms, np.sqrt(cost), np.array([0.997, 0.002, 0.0007, 0.0003])
+    result = barycenter(*problem, reg=2e-5)
+    assert result.value == pytest.approx(plain_loss(*problem, 2e-5, result.histogram), abs=1e-8)
+
+
 @pytest.mark.parametrize("reg", [1.0, 1e-3, 1e-7])
 def test_point_masses_have_a_closed_form(reg):
     weights = np.array([0.001, 0.999])
