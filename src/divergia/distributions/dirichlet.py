@@ -1,0 +1,218 @@
+"""The Dirichlet family on the simplex, and the beta family, which is its case of two parts."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from divergia._core.arrays import Array
+from divergia.deformed import exp_excess, log_ratio
+from divergia.distributions import stirling
+from divergia.distributions.base import Shape, as_positive, common_shape
+from divergia.distributions.blocks import Sample, row_sums
+from divergia.distributions.family import ExponentialFamily
+from divergia.distributions.gamma import mean_and_spread, refuse_equal
+from divergia.distributions.shapes import concentrations
+from divergia.divergences.domains import SIMPLEX
+
+# Above this, a gamma variate underflows less than once in 1e30 draws.
+_SAFE_SHAPE = 0.1
+
+
+class _Proportions(ExponentialFamily):
+    """Everything that depends on the concentrations alone, which are also theta."""
+
+    _natural_rule = "have two or more entries, all positive"
+    _moment_rule = "be two or more mean logarithms with sum(exp(eta)) < 1"
+
+    alpha: Array
+
+    @cached_property
+    def _total(self) -> Array:
+        return self.alpha.sum(-1, keepdims=True)
+
+    @cached_property
+    def _shares(self) -> Array:
+        return self.alpha / self._total
+
+    @cached_property
+    def _level(self) -> Array:
+        levels = stirling.gamma_log_level(self.alpha, self._shares)
+        return levels.sum(-1) + stirling.remainder(self._total[..., 0])
+
+    @property
+    def moments(self) -> Array:
+        with np.errstate(all="ignore"):
+            slopes = stirling.remainder_slope(self.alpha) - stirling.remainder_slope(self._total)
+        return slopes + np.log(self._shares)
+
+    @property
+    def cumulant(self) -> Array:
+        with np.errstate(all="ignore"):
+            return ((self.alpha - 1) * np.log(self._shares)).sum(-1) - self._level
+
+    def _natural(self) -> Array:
+        return self.alpha
+
+    def _kl(self, other: Self) -> Array:
+        steps = other.alpha - self.alpha
+        step = steps.sum(-1, keepdims=True)
+        of_parts = stirling.remainder_divergence(other.alpha, self.alpha, steps)
+        of_total = stirling.remainder_divergence(other._total, self._total, step)
+        # The difference of the totals is known better than the totals are.
+        growth = np.where(
+            abs(step) < self._total / 2,
+            np.log1p(step / self._total),
+            log_ratio(np, other._total, self._total),
+        )
+        log_shares = log_ratio(np, self.alpha, other.alpha) + growth
+        return (of_parts + other.alpha * exp_excess(np, log_shares)).sum(-1) - of_total[..., 0]
+
+    def _fisher_product(self, v: Array) -> Array:
+        def change(a: Array, step: Array) -> Array:
+            return (1 + stirling.remainder_curvature(a) / a) * (step / a)
+
+        return change(self.alpha, v) - change(self._total, v.sum(-1, keepdims=True))
+
+    @classmethod
+    def _admits_natural(cls, theta: Array) -> Array:
+        return (theta > 0).all(-1) & (theta.shape[-1] > 1)
+
+    @classmethod
+    def _admits_moments(cls, eta: Array) -> Array:
+        return (special.logsumexp(eta, axis=-1) < 0) & (eta.shape[-1] > 1)
+
+    @classmethod
+    def _from_moments(cls, eta: Array) -> Self:
+        spread = -special.logsumexp(eta, axis=-1, keepdims=True)
+        return cls._from_natural(concentrations(eta + spread, spread))
+
+    @classmethod
+    def _from_parts(cls, parts: Iterable[Sample]) -> Self:
+        means, spreads = np.array([mean_and_spread(part) for part in parts]).T
+        mean_logs, shortfall = np.log(means) - spreads, means @ np.expm1(-spreads)
+        spread = -np.log1p(shortfall) if shortfall > -0.5 else -np.logaddexp.reduce(mean_logs)
+        refuse_equal(spread)
+        return cls._from_natural(concentrations(mean_logs + spread, spread))
+
+
+class Dirichlet(_Proportions):
+    """p(x) is proportional to prod x_i**(alpha_i - 1), on probability vectors x.
+
+    t(x) = log x and theta = alpha, with the base measure dx / prod x. The density is taken over
+    all coordinates but one. A vector that does not sum to 1 is an error.
+
+    Examples
+    --------
+    >>> round(float(Dirichlet([1, 1, 1]).pdf([0.2, 0.3, 0.5])), 12)
+    2.0
+    """
+
+    _event_ndims = (1,)
+    _sample_rule = "must be positive, since a zero leaves the likelihood with no maximum"
+
+    def __init__(self, alpha: Array) -> None:
+        self.alpha = as_positive(alpha, "alpha")
+        if self.alpha.ndim == 0 or self.alpha.shape[-1] < 2:
+            raise ValueError(f"alpha needs two or more entries, but has shape {self.alpha.shape}")
+        self.batch_shape, self.event_shape = self.alpha.shape[:-1], self.alpha.shape[-1:]
+
+    def mean(self) -> Array:
+        return self._shares.copy()
+
+    def var(self) -> Array:
+        return self._shares * (self._total - self.alpha) / self._total / (self._total + 1)
+
+    def _parameters(self) -> dict[str, Any]:
+        return {"alpha": self.alpha}
+
+    def _statistic(self, x: Array) -> Array:
+        return np.log(x)
+
+    def _log_density(self, x: Array) -> Array:
+        # With the rows innermost, NumPy's loops are long.
+        x = np.asfortranarray(x) if len(x) > 8 * x.shape[-1] else x
+        return row_sums(stirling.gamma_log_kernel(x, self.alpha, self._shares)) + self._level
+
+    def _draw(self, rng: np.random.Generator, stack: Shape) -> Array:
+        size = stack + self.event_shape
+        if (self.alpha < _SAFE_SHAPE).any():
+            return special.softmax(stirling.log_gamma_draws(rng, self.alpha, size), axis=-1)
+        parts = rng.standard_gamma(self.alpha, size)
+        return parts / row_sums(parts)[..., None]
+
+    @classmethod
+    def _as_array(cls, x: Array, name: str) -> Array:
+        points = super()._as_array(x, name)
+        # The domain's own check is slow on short rows, so it sees only what fails this one.
+        if points.ndim and points.size and points.min() >= 0:
+            totals = row_sums(points)
+            if max(totals.max() - 1, 1 - totals.min()) < 1e-9:
+                return points
+        return SIMPLEX.validate(x, name) if points.size else points
+
+    @staticmethod
+    def _admits_samples(x: Array) -> Array:
+        return x > 0
+
+    @classmethod
+    def _from_natural(cls, theta: Array) -> Self:
+        return cls(theta)
+
+    @classmethod
+    def _fit(cls, sample: Sample) -> Self:
+        return cls._from_parts(Sample(part, sample.weights) for part in sample.points.T.copy())
+
+
+class Beta(_Proportions):
+    """p(x) is proportional to x**(a - 1) (1 - x)**(b - 1) on 0 < x < 1.
+
+    t(x) = (log x, log(1 - x)) and theta = (a, b), with the base measure dx / (x (1 - x)).
+
+    Examples
+    --------
+    >>> round(float(Beta(2, 2).pdf(0.5)), 12)
+    1.5
+    """
+
+    _order = 2
+    _sample_rule = "must lie strictly between 0 and 1"
+
+    def __init__(self, a: Array, b: Array) -> None:
+        a, b = as_positive(a, "a"), as_positive(b, "b")
+        self.batch_shape = common_shape(a=a.shape, b=b.shape)
+        self.alpha = as_positive(np.stack(np.broadcast_arrays(a, b), axis=-1), "alpha")
+        self.a, self.b = np.moveaxis(self.alpha, -1, 0)
+
+    def mean(self) -> Array:
+        return self.a / (self.a + self.b)
+
+    def var(self) -> Array:
+        return self._shares.prod(-1) / (self.a + self.b + 1)
+
+    def _parameters(self) -> dict[str, Any]:
+        return {"a": self.a, "b": self.b}
+
+    def _statistic(self, x: Array) -> Array:
+        return np.stack([np.log(x), np.log1p(-x)], axis=-1)
+
+    def _log_density(self, x: Array) -> Array:
+        first = stirling.gamma_log_kernel(x, self.a, self._shares[..., 0])
+        return first + stirling.gamma_log_kernel(1 - x, self.b, self._shares[..., 1]) + self._level
+
+    def _draw(self, rng: np.random.Generator, stack: Shape) -> Array:
+        return rng.beta(self.a, self.b, stack)
+
+    @staticmethod
+    def _admits_samples(x: Array) -> Array:
+        return (x > 0) & (x < 1)
+
+    @classmethod
+    def _from_natural(cls, theta: Array) -> Self:
+        return cls(theta[..., 0], theta[..., 1])
+
+    @classmethod
+    def _fit(cls, sample: Sample) -> Self:
+        return cls._from_parts([sample, Sample(1 - sample.points, sample.weights)])
