@@ -140,12 +140,7 @@ def _by_sorting(inputs: Inputs, ground: Ground, x: Floats, y: Floats, *, tol: fl
         return ground.between(xs[:, None], ys[:, None])
 
     x, y = x[:, 0], y[:, 0]
-    with np.errstate(over="ignore"):
-        span = cost_of(np.array([x.min(), x.max()]), np.array([y.max(), y.min()])).max(
-            keepdims=True
-        )
-    if not span[0] < np.inf:
-        raise ValueError("the distances between x and y overflow; scale the points down")
+    span = cost_of(np.array([x.min(), x.max()]), np.array([y.max(), y.min()])).max(keepdims=True)
     vertex = solve_sorted(x, y, inputs.a[0], inputs.b[0], cost_of)
     exact = certified(vertex, cost_of(x[vertex.rows], y[vertex.columns]), inputs.a, inputs.b)
     return exact_answer(exact, span, tol)

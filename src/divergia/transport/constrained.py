@@ -5,13 +5,14 @@ log reg. The dual at any reg, less reg times the bound, certifies it.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from divergia._core.arrays import Floats, to_numpy
 from divergia._core.errors import InfeasibleError
 from divergia.transport.link import deformed_log
-from divergia.transport.matrices import Stored
+from divergia.transport.matrices import Stored, stored
 from divergia.transport.problem import Problem, Solution
 from divergia.transport.regularised import Report, solve_regularised
 from divergia.transport.unregularised import solve_exact
@@ -24,7 +25,7 @@ def solve_constrained(
     problem: Problem, bound: Floats, tol: float, max_iter: int, report: Report
 ) -> Solution:
     """Solve a problem with exact margins and a stored cost; its own reg is ignored."""
-    problem = replace(problem, cost=Stored(to_numpy(problem.cost.array), len(bound)))
+    problem = replace(problem, cost=Stored(to_numpy(stored(problem.cost).array), len(bound)))
     # A bound given as the divergence of the scaled reference may round to just under 0.
     bound = np.where(np.abs(bound) < 1e-15, 0.0, bound)
     if bound.min() < 0:
@@ -93,7 +94,7 @@ def _search(
 
 def _exact(problem: Problem, report: Report) -> Solution:
     reference = _reference(problem)
-    cost = problem.cost
+    cost = stored(problem.cost)
     if problem.reference is not None and not problem.reference.all():
         cost = cost.map(lambda array: np.where(reference > 0, array, np.inf))
     vertex, f, g, value, gap, error, n_iter = solve_exact(cost, problem.a, problem.b, report)
@@ -108,7 +109,7 @@ def _exact(problem: Problem, report: Report) -> Solution:
         penalty = np.bincount(used[0], terms, len(plan))
         penalty = np.log1p(bend * penalty) / bend if problem.regulariser.renyi else penalty
     reg, strength = np.zeros((2, len(plan)))
-    figures = value, value.copy(), penalty, gap, error, n_iter, np.ones(len(plan), bool)
+    figures: Any = value, value.copy(), penalty, gap, error, n_iter, np.ones(len(plan), bool)
     return Solution(Stored(plan), f, g, reg, strength, *figures)
 
 
@@ -117,7 +118,7 @@ def _reference_itself(problem: Problem, tol: float) -> Solution:
     plan = np.array(_reference(problem))
     rows, columns = problem.reference_margins()
     error = np.abs(rows - problem.a).sum(axis=1) + np.abs(columns - problem.b).sum(axis=1)
-    costs = np.where(plan > 0, problem.cost.array, 0.0)
+    costs = np.where(plan > 0, stored(problem.cost).array, 0.0)
     row_costs, column_costs = (plan * costs).sum(axis=2), (plan * costs).sum(axis=1)
     value = row_costs.sum(axis=1)
     if not (error <= tol).all() or not np.isfinite(value).all():

@@ -11,7 +11,7 @@ from divergia._core.results import missed
 from divergia.transport.feasibility import check_entries, forced_zeros
 from divergia.transport.inputs import Inputs
 from divergia.transport.labels import aligned, on_vector
-from divergia.transport.matrices import Stored, Streamed
+from divergia.transport.matrices import Stored, Streamed, stored
 from divergia.transport.plans import DensePlan, Plan, SparsePlan, StreamedPlan
 from divergia.transport.problem import Extent, Solution, survey
 from divergia.transport.reduction import Reduction
@@ -60,7 +60,7 @@ def _exact_answer(
     cost, reference = inputs.cost, inputs.reference
     forced_zeros(inputs, extent)
     if reference is not None:
-        cost = Stored(to_numpy(cost.array), len(inputs.a)).map(
+        cost = Stored(to_numpy(stored(cost).array), len(inputs.a)).map(
             lambda array: np.where(reference > 0, array, np.inf)
         )
     return exact_answer(solve_exact(cost, inputs.a, inputs.b, report), extent.span, settings.tol)

@@ -70,7 +70,8 @@ class Parts(NamedTuple):
                     gaps = inputs.cost.row(problem, row) - f[row] - g
                     slack = gaps.min(initial=slack, where=others)
                 shift = max(clearance[problem] - slack, 0.0)
-                f[rows == part] -= shift
+                # The excess covers the rounding of both shifts, so no slack turns negative.
+                f[rows == part] -= shift * (1 + 1e-15)
                 g[columns == part] += shift
 
 

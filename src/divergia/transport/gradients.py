@@ -49,7 +49,7 @@ class CloudSource(Source):
         self.ground = ground
 
     def pull(self, slope: torch.Tensor) -> Gradients:
-        return self._through(self.ground.matrix, *self.leaves, slope)
+        return self._through(self.ground.matrix, self.leaves[0], self.leaves[1], slope)
 
     def pull_plan(self, optimum: "_Optimum", factor: torch.Tensor) -> Gradients:
         (x, y), plan = (cloud.detach() for cloud in self.leaves), optimum.plan
@@ -106,7 +106,7 @@ def tensor_result(
     """Shape an answer as tensors, of which the values and the plan are differentiable."""
     optimum = _Optimum(answer, inputs, settings, source, (a, b), plan_of(answer, inputs))
     plain = result_of(answer, inputs, np.float64, _plan=None)
-    fields = {
+    fields: dict[str, Any] = {
         name: optimum.tensor(getattr(plain, name)).to(dtype)
         for name in ("divergence", "gap", "marginal_error", "reg")
     }
@@ -144,10 +144,8 @@ class _Optimum:
         """Return `values` as an output of the graph."""
         if not any(self.wanted):
             return self.tensor(values)
-        output: torch.Tensor = _AtOptimum.apply(
-            self.tensor(values).clone(), gradients, *self.leaves
-        )
-        return output
+        join: Callable[..., torch.Tensor] = _AtOptimum.apply
+        return join(self.tensor(values).clone(), gradients, *self.leaves)
 
     @cached_property
     def dense(self) -> torch.Tensor:
@@ -214,13 +212,14 @@ class _Optimum:
                 power = np.exp(-softness * own) if softness else 1.0
                 if q != 1:
                     cost = inputs.cost.transposed() if side else inputs.cost
-                    _, power = c_transform(cost, others, other, solution.strength, q, softness)
+                    own, power = c_transform(cost, others, other, solution.strength, q, softness)
+                    slope = deformed_log(np, own, -softness)
                 slope = slope - strength * (power - others.sum(axis=1, keepdims=True))
             slopes.append(slope)
         return slopes
 
     def _by_weights(self, slopes: list[Floats], outcome: Floats) -> Gradients:
-        """Go from gradients at unit mass, of a quantity worth `outcome` there, to the user's weights."""
+        """Carry gradients at unit mass, of a quantity worth `outcome`, to the user's weights."""
         inputs, softness = self.inputs, self.settings.softness
         units = inputs.a, inputs.b
 
@@ -286,5 +285,6 @@ class _TensorPlan(Plan):
 
     def apply(self, values: torch.Tensor, transpose: bool) -> torch.Tensor:
         if torch.is_grad_enabled() and (any(self.optimum.wanted) or values.requires_grad):
-            return DensePlan(self.dense()).apply(values, transpose)
+            product: torch.Tensor = DensePlan(self.dense()).apply(values, transpose)
+            return product
         return self.optimum.apply(values, transpose)

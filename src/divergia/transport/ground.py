@@ -46,7 +46,9 @@ class Ground:
     def matrix(self, x: Array, y: Array) -> Array:
         """Return the whole cost, over any leading axes."""
         if x.ndim == y.ndim == self.ndim + 1:
-            return self._finish(self.divergence.matrix(x, y))
+            return self._finish(
+                self.divergence.matrix(x, y, x.dtype if is_tensor(x) else np.float64)
+            )
         xp = namespace(x)
         down, across = (
             xp.expand_dims(x, axis=-1 - self.ndim),
@@ -78,9 +80,11 @@ class Ground:
                 f"{name} must hold at least one point, but has shape {tuple(points.shape)}"
             )
         points = self.divergence.validate(points, name)
-        if not self.cosine:
-            return points
         xp = namespace(points)
+        if not self.cosine:
+            if isinstance(self.divergence, SquaredEuclidean) and abs(points).max() > 1e150:
+                raise ValueError(f"the squared distances of {name} would overflow; scale it down")
+            return points
         largest = xp.max(abs(points), axis=-1, keepdims=True)
         if not largest.all():
             place = ", ".join(map(str, np.argwhere(to_numpy(largest)[..., 0] == 0)[0]))

@@ -11,7 +11,7 @@ from divergia._core.validation import as_floats, check_nonnegative
 from divergia.transport.labels import Labels
 from divergia.transport.matrices import Matrix
 
-_ROOT_EPSILON = {True: 2.0**-11.5, False: 2.0**-26}
+ROOT_EPSILON = {True: 2.0**-11.5, False: 2.0**-26}
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def as_weights(weights: Array, size: int, name: str, owner: str) -> Floats:
     array = as_floats(weights, name)
     if array.shape[-1:] != (size,):
         raise ValueError(
-            f"{name} must have one weight for each of the {size} {owner}, but has shape {array.shape}"
+            f"{name} needs a weight for each of the {size} {owner}, but has shape {array.shape}"
         )
     if array.size and not (array.min() >= 0 and array.max() < math.inf):
         check_nonnegative(array, name)
@@ -112,7 +112,7 @@ def unit_weights(
         tilt = np.sqrt(ratio)
         return a / tilt[:, None], b * tilt[:, None], sums[0] * tilt
     mismatch = np.abs(ratio - 1)
-    if mismatch.max() > _ROOT_EPSILON[any(map(is_single_precision, given))]:
+    if mismatch.max() > ROOT_EPSILON[any(map(is_single_precision, given))]:
         problem = int(mismatch.argmax())
         raise ValueError(
             f"the totals of a and b must agree, but are {sums[0, problem]:.10g} and "

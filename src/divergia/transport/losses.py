@@ -19,7 +19,7 @@ def sinkhorn_divergence(
     The last two terms take out the regulariser's bias, so the loss is 0 between equal clouds.
     Under KL, with the costs offered by name, it is positive otherwise (Feydy et al. 2019); for
     Renyi and Tsallis that is unproven. Tensors give gradients in the points and the weights.
-    `options` are `solve_sample`'s `divergence`, `metric`, `tol`, `max_iter`, `strict` and `verbose`.
+    `options` are `divergence`, `metric`, `tol`, `max_iter`, `strict` and `verbose`.
 
     Examples
     --------

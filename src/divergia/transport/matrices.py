@@ -25,7 +25,7 @@ _BLOCK_ENTRIES = 1 << 16
 _FEWEST_BLOCK_ROWS = 4
 
 
-class Matrix(ABC):
+class _Sweepable(ABC):
     """B matrices of n x m. `shape` is (B, n, m)."""
 
     shape: Shape
@@ -34,12 +34,6 @@ class Matrix(ABC):
     @abstractmethod
     def visit(self, start: int, stop: int, work: Kernel) -> None:
         """Call `work(start, stop, first, block)` on consecutive runs of the rows given."""
-
-    @abstractmethod
-    def transposed(self) -> "Matrix": ...
-
-    @abstractmethod
-    def row(self, problem: int, row: int) -> Floats: ...
 
     def blank(self) -> "Stored | None":
         """Return room for a matrix of this shape, or None if it is not to be stored."""
@@ -74,13 +68,15 @@ class Matrix(ABC):
             sums = blank((n_problems, depth, m))
             map_blocks(lambda low, high: run(low * n, high * n, sums), n_problems, n * row_cost)
             return sums
-        sums, *others = map_blocks(lambda *rows: run(*rows, blank((1, depth, m))), n, row_cost)
+        sums, *others = map_blocks(
+            lambda low, high: run(low, high, blank((1, depth, m))), n, row_cost
+        )
         for other in others:
             fold(sums, other, out=sums)
         return sums
 
 
-class Stored(Matrix):
+class Stored(_Sweepable):
     """A matrix in memory. `array` is (B, n, m), or (1, n, m) if the batch shares it."""
 
     def __init__(self, array: Array, n_problems: int | None = None) -> None:
@@ -88,7 +84,7 @@ class Stored(Matrix):
         self.shape = (n_problems or len(array), array.shape[1], array.shape[2])
 
     @cached_property
-    def _rows(self) -> Floats:
+    def rows(self) -> Floats:
         return read_only(self.array).reshape(-1, self.shape[2])
 
     def writable_rows(self) -> Floats:
@@ -109,7 +105,7 @@ class Stored(Matrix):
         return to_numpy(self.array[problem % len(self.array), row])
 
     def embed(self, rows: Mask, columns: Mask) -> Self:
-        """Return the larger matrices that have these in the rows and columns given, and 0 elsewhere."""
+        """Return larger matrices, with these in the rows and columns given and 0 elsewhere."""
 
         def spread(array: Array) -> Array:
             shape = len(array), len(rows), len(columns)
@@ -120,10 +116,10 @@ class Stored(Matrix):
         return self.map(spread)
 
     def visit(self, start: int, stop: int, work: Kernel) -> None:
-        work(start, stop, 0, self._rows)
+        work(start, stop, 0, self.rows)
 
 
-class Streamed(Matrix):
+class Streamed(_Sweepable):
     """One matrix whose rows `rows_of(start, stop)` computes, from any thread."""
 
     def __init__(
@@ -170,6 +166,15 @@ class Streamed(Matrix):
 
         self.sweep(pick, 0.0, 0)
         return found
+
+
+Matrix = Stored | Streamed
+
+
+def stored(matrix: Matrix) -> Stored:
+    """Narrow a matrix that the caller knows to be in memory."""
+    assert isinstance(matrix, Stored)
+    return matrix
 
 
 def _infinite(shape: Shape) -> Floats:

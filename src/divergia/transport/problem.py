@@ -7,13 +7,24 @@ import numpy as np
 
 from divergia._core import scalar as xp
 from divergia._core.arrays import Floats, Indices
-from divergia._core.compilation import lean_kernel, view
+from divergia._core.compilation import formula, lean_kernel, view
 from divergia.divergences import KL
-from divergia.transport.matrices import Matrix, Stored, read_only, row_of
+from divergia.transport.matrices import Matrix, Stored, read_only, row_of, stored
 from divergia.transport.regularisers import Regulariser
 
 # Steps allowed, once the tolerance is met, for bins too light to count in it to get their own mass.
 LIGHT_BIN_STEPS = 8
+
+
+@formula
+def gap_scale(span: Any, reg: Any, potentials: Any, value: Any) -> Any:
+    """Return what the tolerance on the gap is relative to.
+
+    That is span + reg, but a huge cost that the plan avoids may not loosen it, so the span counts
+    only as far as the mean size of the `potentials` bears it out. A larger value has its own
+    rounding.
+    """
+    return np.maximum(np.minimum(span, 100 * potentials) + reg, np.abs(value))
 
 
 class Extent(NamedTuple):
@@ -93,6 +104,10 @@ class Problem:
     def margins(self) -> tuple[Floats, Floats]:
         return self.a, self.b
 
+    def working_span(self, spread: Floats, horizon: float) -> Floats:
+        """Return the scale of costs to start from: `spread`, unless it is past horizon * reg."""
+        return np.where(spread > horizon * self.reg, 1e3 * self.reg, spread)
+
     def packed_reference(self) -> Reference:
         _, n, m = self.cost.shape
         if self.reference is None or self.reference_scale is None:
@@ -169,8 +184,7 @@ class Solution:
 
     def put(self, chosen: Indices, part: Self) -> None:
         """Overwrite the answers `chosen` with those of `part`."""
-        assert isinstance(self.plan, Stored) and isinstance(part.plan, Stored)
-        self.plan.array[chosen] = part.plan.array
+        stored(self.plan).array[chosen] = stored(part.plan).array
         for name, values in vars(part).items():
             if name not in ("plan", "bounded"):
                 getattr(self, name)[chosen] = values

@@ -14,8 +14,9 @@ from divergia.transport.dual import c_transform
 from divergia.transport.feasibility import Parts, forced_zeros
 from divergia.transport.inputs import Inputs
 from divergia.transport.link import deformed_log
-from divergia.transport.matrices import Matrix, Streamed
+from divergia.transport.matrices import Stored, Streamed, stored
 from divergia.transport.problem import Extent, Problem, Solution, survey
+from divergia.transport.regularised import HORIZON
 from divergia.transport.settings import Settings
 
 # Turning costs a copy, which only a clearly wide problem repays.
@@ -30,7 +31,7 @@ class Reduction:
     def __init__(self, inputs: Inputs, extent: Extent, settings: Settings) -> None:
         self.inputs, self.q = inputs, settings.regulariser.q
         self.renyi, softness = settings.regulariser.renyi, settings.softness
-        self.relaxed, self.span = softness > 0, extent.span
+        self.span = extent.span
         cost, a, b, reference = inputs.cost, inputs.a, inputs.b, inputs.reference
         self.empty = None if a.all() and b.all() else (a == 0, b == 0)
         self.kept: tuple[Mask, Mask] | None = None
@@ -42,8 +43,9 @@ class Reduction:
             cost = self.parts.isolate(cost)
         if not isinstance(cost, Streamed):
             cost, a, b, reference = self._reshape(cost, a, b, reference)
-            scale = float(extent.span.max()) + settings.reg
-            if 0 < scale and not _SCALES[0] < scale < _SCALES[1]:
+            scale = float(extent.span.max())
+            scale = min(scale, HORIZON * settings.reg) + settings.reg if settings.reg else scale
+            if scale > 0 and not _SCALES[0] < scale < _SCALES[1]:
                 self.unit = 2.0 ** np.floor(np.log2(scale))
                 cost = cost.map(lambda array: array / self.unit)
 
@@ -92,9 +94,9 @@ class Reduction:
         """Return the solution of the inputs, but with the scaled reference's f and strength."""
         plan, f, g = solution.plan, solution.f, solution.g
         if self.turned:
-            plan, f, g = plan.map(lambda array: array.mT), g, f
+            plan, f, g = plan.transposed(), g, f
         if self.kept is not None:
-            plan = plan.embed(*self.kept)
+            plan = stored(plan).embed(*self.kept)
             f, g = _embed(f, self.kept[0]), _embed(g, self.kept[1])
         if self.unit == 1 and self.inputs.reference is None and not (self.empty or self.parts):
             return replace(solution, plan=plan, f=f, g=g) if self.turned else solution
@@ -111,6 +113,14 @@ class Reduction:
             penalty=solution.penalty * self._stretch + self._origin,
             gap=solution.gap * self.unit,
         )
+        if self.problem.softness and self.inputs.reference is not None:
+            # The extended divergence also counts the reference's mass on empty bins.
+            whole = self.inputs.reference.sum(axis=(1, 2)) / self.inputs.total
+            unused = whole - self.problem.reference_mass()
+            restored.penalty, restored.value = (
+                restored.penalty + unused,
+                restored.value + reg * unused,
+            )
         if self.parts is not None:
             self.parts.separate(self.inputs, restored, self._clearance(restored.strength))
         if self.empty is not None:
@@ -125,24 +135,35 @@ class Reduction:
             shift = self.q * solution.reg * self._origin
         else:
             return solution.f
-        f: Floats = solution.f + np.where(np.isfinite(shift), shift, 0.0)[:, None]
+        shift = np.where(np.isfinite(shift), shift, 0.0)[:, None]
+        # For q < 1 rounding may not take f past the pole of the dual.
+        margin = (
+            1e-15
+            * (self.q < 1)
+            * (np.abs(shift) + np.abs(np.nan_to_num(solution.f, posinf=0.0, neginf=0.0)))
+        )
+        f: Floats = solution.f + shift - margin
         return f
 
     def _reshape(
-        self, cost: Matrix, a: Floats, b: Floats, reference: Floats | None
-    ) -> tuple[Matrix, Floats, Floats, Floats | None]:
-        rows, columns = (a.any(axis=0), b.any(axis=0)) if self.empty else (np.True_, np.True_)
-        # A relaxed problem pays for a given reference's mass on empty bins too.
-        if not (rows.all() and columns.all()) and (reference is None or not self.relaxed):
-            self.kept, grid = (rows, columns), (slice(None), *np.ix_(rows, columns))
+        self, cost: Stored, a: Floats, b: Floats, reference: Floats | None
+    ) -> tuple[Stored, Floats, Floats, Floats | None]:
+        if self.empty and any(empty.all(axis=0).any() for empty in self.empty):
+            self.kept = rows, columns = a.max(axis=0) > 0, b.max(axis=0) > 0
+            grid: Any = (slice(None), *np.ix_(rows, columns))
             cost = cost.map(lambda array: array[grid])
             a, b = np.ascontiguousarray(a[:, rows]), np.ascontiguousarray(b[:, columns])
             reference = None if reference is None else reference[grid]
+        if reference is not None and not (a.all() and b.all()):
+            reference = reference * (a > 0)[:, :, None] * (b > 0)[:, None]
         if b.shape[1] > _WIDE * a.shape[1]:
             self.turned = True
-            cost, a, b = cost.map(lambda array: array.mT), b, a
+            cost, a, b = cost.transposed(), b, a
             reference = None if reference is None else reference.mT
-        return cost, a, b, reference
+        if isinstance(cost.array, np.ndarray) and cost is not self.inputs.cost:
+            # Lay it out now, so that no intermediate copy outlives this call.
+            cost = cost.map(np.ascontiguousarray)
+        return cost, a, b, reference if reference is None else np.ascontiguousarray(reference)
 
     def _clearance(self, strength: Floats) -> Any:
         """Return the C - f - g at which a pair's term of the dual is negligible, if in reach."""

@@ -1,9 +1,10 @@
 """The one family of regularisers: every plan is a q-exponential of its reduced cost."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from divergia.divergences import KL, Renyi, Tsallis, as_divergence
+from divergia.divergences import KL, Divergence, Renyi, Tsallis, as_divergence
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,15 @@ class Regulariser:
 
 def as_regulariser(divergence: Any) -> Regulariser:
     """Read `divergence=`, and refuse one that does not give a convex problem of this family."""
-    chosen = as_divergence(divergence)
+    return _named(divergence) if isinstance(divergence, str) else _of(as_divergence(divergence))
+
+
+@lru_cache(maxsize=64)
+def _named(name: str) -> Regulariser:
+    return _of(as_divergence(name))
+
+
+def _of(chosen: Divergence) -> Regulariser:
     if isinstance(chosen, KL):
         return Regulariser(1.0)
     if isinstance(chosen, Tsallis) and chosen.q > 0:

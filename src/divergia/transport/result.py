@@ -47,7 +47,7 @@ class TransportResult(Result):
     _plan: Plan = field(repr=False)
     _labels: Labels = field(repr=False)
     _dtype: Any = field(repr=False)
-    # The Tsallis strength over reg, for warm starts, and the points that a barycentric map averages.
+    # The Tsallis strength over reg, for warm starts; the points that a barycentric map averages.
     _lift: Array = field(repr=False)
     _targets: Array = field(default=None, repr=False)
 

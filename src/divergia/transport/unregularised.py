@@ -40,7 +40,7 @@ def certified(vertex: exact.Vertex, costs: Floats, a: Floats, b: Floats) -> Exac
     """Assess one problem's vertex, whose entries have these `costs`."""
     rows = np.bincount(vertex.rows, vertex.masses, a.shape[1])
     columns = np.bincount(vertex.columns, vertex.masses, b.shape[1])
-    value = np.sum(vertex.masses * costs, keepdims=True)
+    value = np.array([np.sum(vertex.masses * costs)])
     potentials = vertex.f[None], vertex.g[None]
     return _solution(vertex, potentials, value, (rows, columns), (a, b), np.array([vertex.n_iter]))
 

@@ -22,7 +22,7 @@ from divergia._core.validation import as_count, as_floats, as_number, check_fini
 from divergia.transport.barycenters.ascent import Ascent
 from divergia.transport.barycenters.debiased import remove_bias, self_kernel, self_values
 from divergia.transport.barycenters.dual import NEGLIGIBLE, Dual, Histograms
-from divergia.transport.inputs import _ROOT_EPSILON, as_weights
+from divergia.transport.inputs import ROOT_EPSILON, as_weights
 from divergia.transport.labels import aligned, index_of, on_vector
 from divergia.transport.matrices import Stored, read_only
 from divergia.transport.problem import survey
@@ -182,7 +182,7 @@ def _gather(
     with np.errstate(over="ignore"):
         totals = a.sum(axis=1)
     least, most = int(totals.argmin()), int(totals.argmax())
-    slack = _ROOT_EPSILON[is_single_precision(histograms)]
+    slack = ROOT_EPSILON[is_single_precision(histograms)]
     if not 0 < totals[most] * (1 - slack) <= totals[least] < math.inf:
         raise ValueError(
             f"histograms must share a positive, finite total, but row {least} sums to "

@@ -61,16 +61,8 @@ class Balance:
 
         def rows_of(start: int, stop: int) -> Floats:
             out, sums = np.empty((stop - start, m)), np.zeros((1, self._depth, m))
-            balance_rows(
-                start,
-                stop,
-                start,
-                cost.block(start, stop),
-                sums,
-                out,
-                *arguments,
-                np.empty((SCRATCH_ROWS, m)),
-            )
+            own: Any = *arguments, np.empty((SCRATCH_ROWS, m))
+            balance_rows(start, stop, start, cost.block(start, stop), sums, out, *own)
             return out
 
         return Streamed(n, m, rows_of, cost.entry_cost + 1.0)

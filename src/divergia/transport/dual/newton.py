@@ -1,6 +1,7 @@
 """The dual method's loop."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +12,11 @@ from divergia.transport.dual.scaling import scale, scaling_suits
 from divergia.transport.laplacian import Border, Laplacian, Tactics
 from divergia.transport.problem import Problem, Solution
 
-import os
-
 # Newton's method converges from a cold start at this share of the costs' spread.
-_FIRST_TEMPERATURE = float(os.environ.get("T0", 0.02))
+_FIRST_TEMPERATURE = 0.02
 # The margin error at which a stage gives way to the next.
-_STAGE_ERROR, _CAREFUL_STAGE_ERROR = float(os.environ.get("STAGE", 0.1)), 1e-5
+_STAGE_ERROR, _CAREFUL_STAGE_ERROR = 0.04, 1e-5
+_COOLING, _CAREFUL_COOLING = 0.25, 0.5
 
 
 def solve_dual(
@@ -24,29 +24,32 @@ def solve_dual(
     tol: float,
     max_iter: int,
     report: Callable[..., None],
+    horizon: float,
     start: tuple[Floats, Floats] | None = None,
     careful: bool = False,
 ) -> Solution:
     """Maximise the dual, from `start` (g and the Tsallis strength) or else by cooling."""
     n_problems, n, m = problem.cost.shape
     q, renyi, softness = problem.regulariser.q, problem.regulariser.renyi, problem.softness
-    tracks, g = _begin(problem, start)
+    tracks, g = _begin(problem, horizon, start)
     tracks["stage_error"] = _CAREFUL_STAGE_ERROR if careful else _STAGE_ERROR
+    tracks["cooling"] = _CAREFUL_COOLING if careful else _COOLING
     point = Balance(problem, g, q * tracks["reg"] * np.exp(tracks["lift"]))
     vectors = np.zeros((n_problems, steps.VECTORS, m))
     todo, stepping = np.ones(n_problems, bool), np.zeros(n_problems, bool)
     tactics, row_ground, lifts = Tactics(), np.zeros((n_problems, n)), np.zeros(n_problems)
     state = problem.b, g, vectors, point.temperatures
     columns = np.zeros((n_problems, m))
+    control: Any = point.tolerances, todo, stepping, q, renyi, softness, tol, max_iter
 
-    if scaling_suits(problem):
-        point.run(todo)
+    if start is not None:
+        point.tolerances[:] = max(0.01 * tol, 1e-15)
+    elif scaling_suits(problem):
         scale(problem, point, np.where(tracks["reg"] == problem.reg, 0.3 * tol, _STAGE_ERROR))
     while True:
         sums = point.run(todo)
         np.copyto(columns, sums[:, 0], where=todo[:, None])
-        settings = q, renyi, softness, tol, max_iter
-        steps.judge(tracks, point.rows, sums, *state, point.tolerances, todo, stepping, *settings)
+        steps.judge(tracks, point.rows, sums, *state, *control)
         error = float(tracks["error"].max())
         report(error=error)
         if not todo.any():
@@ -74,17 +77,19 @@ def solve_dual(
         steps.advance(tracks, np.ascontiguousarray(moves), lifts, *state, stepping, q, softness)
 
 
-def _begin(problem: Problem, start: tuple[Floats, Floats] | None) -> tuple[np.ndarray, Floats]:
+def _begin(
+    problem: Problem, horizon: float, start: tuple[Floats, Floats] | None
+) -> tuple[np.ndarray, Floats]:
     extent, q = problem.extent, problem.regulariser.q
     tracks = np.zeros(len(problem.reg), steps.TRACK)
     tracks["goal"], tracks["span"] = problem.reg, extent.span
-    tracks["last_reg"], tracks["radius"] = np.inf, steps._FIRST_RADIUS
+    tracks["last_reg"], tracks["radius"] = np.inf, steps.FIRST_RADIUS
     tracks["reference_mass"] = problem.reference_mass()
     if start is not None:
         tracks["reg"], tracks["lift"] = problem.reg, np.log(start[1] / problem.reg)
         return tracks, np.where(np.isfinite(start[0]), start[0], 0.0)
     spread = (extent.row_ceiling - extent.row_floor).max(axis=1)
-    first = _FIRST_TEMPERATURE * spread / q
+    first = _FIRST_TEMPERATURE * problem.working_span(spread, horizon) / q
     tracks["reg"] = np.where(first > 2.5 * problem.reg, first, problem.reg)
     return tracks, np.zeros(problem.b.shape)
 

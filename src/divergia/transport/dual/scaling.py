@@ -1,12 +1,15 @@
-"""Sinkhorn scaling, as a head start for small KL problems, where a Newton step is mostly overhead."""
+"""Sinkhorn scaling: a head start for small KL problems, whose Newton steps are mostly overhead."""
+
+from typing import Any
 
 import numpy as np
 
+from divergia._core import scalar as xp
 from divergia._core.arrays import Floats
 from divergia._core.compilation import kernel
 from divergia._core.threads import map_blocks
 from divergia.transport.dual.balance import Balance
-from divergia.transport.matrices import Stored
+from divergia.transport.matrices import Stored, stored
 from divergia.transport.problem import Problem
 
 _MOST_ENTRIES = 150_000
@@ -23,19 +26,23 @@ def scaling_suits(problem: Problem) -> bool:
 
 
 def scale(problem: Problem, point: Balance, goals: Floats) -> None:
-    """Improve `point.g` from the plan of its last pass, until the margin errors are `goals`."""
+    """Improve `point.g`, aiming at the margin errors `goals`. This uses the point's store."""
     assert point.store is not None
     n_problems, n, m = problem.cost.shape
-    arguments = point.store.array, problem.a, problem.b, point.g, point.temperatures, goals
-    map_blocks(_scale, n_problems, 10 * n * (0.2 * m + 10), *arguments)
+    matrices = stored(problem.cost).rows, point.table, point.stride, point.store.array
+    vectors = point.rows, problem.b, point.g, point.temperatures, goals
+    map_blocks(_scale, n_problems, 10 * n * (0.2 * m + 10), *matrices, *vectors)
 
 
 @kernel
 def _scale(
     start: int,
     stop: int,
+    cost: Floats,
+    table: Floats,
+    stride: int,
     plans: Floats,
-    a: Floats,
+    rows: Any,
     b: Floats,
     g: Floats,
     temperatures: Floats,
@@ -44,6 +51,13 @@ def _scale(
     n, m = plans.shape[1:]
     factors, found = np.empty(m), np.empty(m)
     for p in range(start, stop):
+        sharpness = 1 / temperatures[p]
+        for i in range(n):
+            floor = rows[p * n + i]["floor"]
+            own_cost, own_reference = (p * n + i) % len(cost), (p * n + i) // stride % len(table)
+            for j in range(m):
+                gibbs = xp.exp_bounded((floor - cost[own_cost, j]) * sharpness)
+                plans[p, i, j] = table[own_reference, j] * gibbs
         for j in range(m):
             factors[j] = 1.0
         last_error = np.inf
@@ -56,7 +70,10 @@ def _scale(
                 for j in range(m):
                     upper += plans[p, i, j] * factors[j]
                     lower += plans[p, k, j] * factors[j]
-                upper, lower = a[p, i] / upper, (k - i) * a[p, k] / lower
+                upper, lower = (
+                    rows[p * n + i]["weight"] / upper,
+                    (k - i) * rows[p * n + k]["weight"] / lower,
+                )
                 for j in range(m):
                     found[j] += upper * plans[p, i, j] + lower * plans[p, k, j]
             error = 0.0

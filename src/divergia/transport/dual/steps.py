@@ -11,7 +11,7 @@ import numpy as np
 from divergia._core.arrays import Floats, Mask
 from divergia._core.compilation import lean_kernel, loop
 from divergia.transport.link import deformed_log
-from divergia.transport.problem import LIGHT_BIN_STEPS
+from divergia.transport.problem import LIGHT_BIN_STEPS, gap_scale
 
 TRACK = np.dtype(
     [
@@ -29,6 +29,7 @@ TRACK = np.dtype(
             "radius",  # the longest move of a potential, in its natural unit
             "last_reg",  # of the stage before
             "stage_error",
+            "cooling",
             "corner",
             "end",
             "dual",
@@ -45,11 +46,8 @@ TRACK = np.dtype(
 # Rows of the (B, VECTORS, m) array of per-column state.
 STEP, LAST_STAGE, RESIDUAL, GROUND, EXTRA, BORDER, REACH, VECTORS = range(8)
 
-import os
 
-_COOLING = float(os.environ.get("COOL", 0.3))
-_FIRST_RADIUS = float(os.environ.get("RAD", 5.0))
-_EXTRA = float(os.environ.get("EXTRA", 1.0))
+FIRST_RADIUS = 5.0
 
 
 @lean_kernel
@@ -135,7 +133,7 @@ def judge(
         track["gap"] = -imbalance if softness > 0 else linear + track["reg"] * penalty - dual
         track["error"] = error
         final = track["reg"] == track["goal"]
-        scale = max(track["span"] + track["goal"], abs(dual))
+        scale = gap_scale(track["span"], track["goal"], noise, dual)
         settled = abs(track["gap"]) <= 0.5 * tol * scale and abs(mismatch) <= 10 * tol
         track["converged"] = final and error <= tol and settled
         track["n_converged"] += track["converged"]
@@ -200,13 +198,13 @@ def _damp(
             shortfall = np.log(target / max(found[j], 1e-100 * target))
             ideal = deformed_log(np, shortfall, bend) / (1 / own + softness * temperature)
             ideal = min(ideal, reach) if bend > 0 else ideal
-            column[EXTRA, j] = _EXTRA * (ideal - residual / (degrees[j] + ground))
+            column[EXTRA, j] = ideal - residual / (degrees[j] + ground)
 
 
 @loop
 def _cool(track: Any, g: Floats, column: Floats, weights: Floats, q: float, error: float) -> None:
     """Lower reg, and extrapolate g from the last two stages."""
-    factor = _COOLING ** max(q, 1.0)
+    factor = track["cooling"] ** max(q, 1.0)
     reg = track["reg"] * factor
     reg = track["goal"] if reg * np.sqrt(factor) < track["goal"] else reg
     onward = (track["reg"] - reg) / (track["last_reg"] - track["reg"])
@@ -215,7 +213,7 @@ def _cool(track: Any, g: Floats, column: Floats, weights: Floats, q: float, erro
         g[j] += onward * (now - column[LAST_STAGE, j])
         column[LAST_STAGE, j] = now
     track["last_reg"], track["reg"] = track["reg"], reg
-    track["radius"] = _FIRST_RADIUS
+    track["radius"] = FIRST_RADIUS
 
 
 @lean_kernel

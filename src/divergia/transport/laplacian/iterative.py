@@ -100,10 +100,9 @@ def _dense_product(matrix: "Laplacian") -> Operator:
     nothing, level = np.zeros((2, len(inverse)))
 
     def multiply(x: Floats) -> Floats:
-        flow: Floats = matrix.weights.sweep(
-            eliminate_rows, 0.15, 1, nothing, inverse, x[None], level, todo
-        )
-        return flow[0, 0] + ground * x
+        flow = matrix.weights.sweep(eliminate_rows, 0.15, 1, nothing, inverse, x[None], level, todo)
+        image: Floats = flow[0, 0] + ground * x
+        return image
 
     return multiply
 

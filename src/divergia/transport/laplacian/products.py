@@ -1,9 +1,10 @@
 """The pass that multiplies by a dense Laplacian."""
 
+import numpy as np
+
 from divergia._core.arrays import Floats, Mask
 from divergia._core.compilation import lean_kernel
 from divergia.transport.matrices import row_of
-import numpy as np
 
 
 def reciprocal(values: Floats) -> Floats:

@@ -39,7 +39,7 @@ class Edges(NamedTuple):
     def heaviest(
         self, row_sizes: Floats, column_sizes: Floats, count: int
     ) -> tuple["Edges", float]:
-        """Keep `count` edges, ranked by their share of their smaller end. Return the least share."""
+        """Keep the `count` edges with most share of their smaller end; return the least share."""
         shares = self.weights / np.minimum(row_sizes[self.rows], column_sizes[self.columns])
         least = float(np.partition(shares, -count)[-count])
         kept = np.flatnonzero(shares >= least)
@@ -59,19 +59,22 @@ def heavy_edges(weights: Matrix, row_bar: Floats, column_bar: Floats, per_row: i
     def scan(start: int, stop: int) -> tuple[Any, Floats] | None:
         room = (stop - start) * per_row + 2 * m
         columns, kept, used = np.empty(room, np.uint32), np.empty(room), np.zeros(1, np.int64)
-        found = counts, columns, kept, used
+        state = row_bar, column_bar, counts, columns, kept, used
         # A look at the first rows spares most of a pass that is bound to fail.
         middle = min(stop, start + 16 + (stop - start) // 16)
         for low, high, allowed in (start, middle, 3 * per_row), (middle, stop, per_row):
-            weights.visit(low, high, lambda *rows: _keep_heavy(*rows, row_bar, column_bar, *found))
+            weights.visit(
+                low, high, lambda i, j, first, block: _keep_heavy(i, j, first, block, *state)
+            )
             if used[0] > min(room - m, (high - start) * allowed + m):
                 return None
         return columns[: used[0]], kept[: used[0]]
 
     parts = map_blocks(scan, n, (0.3 + weights.entry_cost) * m)
-    if any(part is None for part in parts):
+    whole = [part for part in parts if part is not None]
+    if len(whole) < len(parts):
         return None
-    columns, kept = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    columns, kept = whole[0] if len(whole) == 1 else map(np.concatenate, zip(*whole, strict=True))
     return Edges(counts.cumsum(), columns, kept)
 
 

@@ -32,15 +32,14 @@ from divergia.transport.problem import Problem, reference_row
 
 
 class HeavyTailed(Point):
-    """Three arrays: s, y, and W = P/(r s), from which P follows."""
+    """Two arrays: s, and W = P/(r s), from which P follows."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, span: Floats) -> None:
         super().__init__(problem)
         self.r = 1 - problem.regulariser.q
         self.k = problem.reg * problem.regulariser.q / self.r
-        self.target = np.maximum(problem.extent.span, self.k)
+        self.target = self.scale = np.maximum(span, self.k)
         self.slack = Stored(np.subtract(self.cost.array, self.floor[..., None], order="C"))
-        self.barrier = Stored(np.empty(self.cost.shape))
         exact = not problem.softness
         # A bin far lighter than its share of the reference starts with a slack to match.
         row_part, column_part = (
@@ -61,6 +60,10 @@ class HeavyTailed(Point):
     def strength(self) -> Floats:
         return self.k * self.r / self.problem.regulariser.q
 
+    def ground(self) -> Floats:
+        # The weights range over the square of the ratio of slacks.
+        return np.clip(1e-6 * (self.target / self.scale) ** 2, 1e-20, 1e-12)[:, None]
+
     def move(self, df: Floats, dg: Floats, target: Floats, todo: Mask) -> None:
         row_cuts, problem = np.zeros(df.shape), self.problem
         moves = df.ravel(), dg, problem.a.ravel(), problem.b, row_cuts.ravel(), todo
@@ -70,6 +73,22 @@ class HeavyTailed(Point):
         self._sweep((df, cut_df), (dg, cut_dg), todo, opening=False)
         if problem.regulariser.renyi:
             self.f, self.k = self.f + (target - self.k)[:, None], target
+
+    def mend(self, f: Floats, todo: Mask) -> None:
+        """Take the slack afresh from the potentials, from which it drifts if they stray far."""
+        self.f = np.where(todo[:, None], f, self.f)
+        for problem in np.flatnonzero(todo):
+            cost, room = (
+                self.cost.array[problem % len(self.cost.array)],
+                self.k[problem] - self.g[problem],
+            )
+            slack, weights = self.slack.array[problem], self.weights.array[problem]
+            fresh = cost - f[problem, :, None] + room
+            live = (slack < np.inf) & (fresh > 0)
+            np.multiply(weights, slack / fresh, out=weights, where=live)
+            np.copyto(slack, fresh, where=live)
+        still = np.zeros(self.f.shape), np.zeros(self.g.shape)
+        self._sweep((still[0], still[0]), (still[1], still[1]), todo, opening=False)
 
     def plan_factors(self) -> tuple[Floats, Floats, float]:
         return self.weights.writable_rows(), self.slack.writable_rows(), self.r
@@ -84,10 +103,10 @@ class HeavyTailed(Point):
     def _sweep(
         self, rows: tuple[Floats, Floats], columns: tuple[Floats, Floats], todo: Mask, opening: bool
     ) -> None:
-        arrays = (matrix.writable_rows() for matrix in (self.slack, self.weights, self.barrier))
+        arrays = self.slack.writable_rows(), self.weights.writable_rows()
         moves = np.reshape(rows, (2, -1)), np.array(columns), self.target, self.r
         state = *arrays, *self.reference, *moves, self.row_sums.reshape(N_SUMS, -1), todo, opening
-        sums = self.slack.sweep(_take_step, 3.0, N_COLUMN_SUMS, *state, scratch=1)
+        sums = self.slack.sweep(_take_step, 4.0, N_COLUMN_SUMS, *state, scratch=2)
         sums[:, PUSH] = sums[:, MASS] / self.r
         np.copyto(self.column_sums, sums, where=todo[:, None, None])
 
@@ -146,7 +165,6 @@ def _take_step(
     sums: Floats,
     slack: Floats,
     weights: Floats,
-    barrier: Floats,
     shares: Floats,
     table: Floats,
     stride: int,
@@ -161,30 +179,34 @@ def _take_step(
 ) -> None:
     """Move P by the Newton step, moves[0], and s by its cut version, moves[1]; then linearise.
 
-    When `opening`, `slack` holds the cost, and the sum of moves[0] is the y to start from.
+    When `opening`, `slack` holds the cost, and the sum of moves[0] is the y to start from, or
+    more for a cost beyond t.
     """
     n, m = len(shares) // len(sums), slack.shape[1]
-    plan = scratch[0]
+    plan, y = scratch[0], scratch[1]
     for row in range(start, stop):
         problem = row // n
         if not todo[problem]:
             continue
-        s, w, y, t = slack[row], weights[row], barrier[row], targets[problem]
+        s, w, t = slack[row], weights[row], targets[problem]
         reference, share = reference_row(table, stride, row), shares[row]
         df, dg = row_moves[0, row], column_moves[0, problem]
         cut_df, cut_dg = row_moves[1, row], column_moves[1, problem]
         if opening:
             for j in range(m):
                 live = (s[j] < xp.inf) & (share * reference[j] > 0) & (df + dg[j] < xp.inf)
-                plan[j] = xp.where(live, share * reference[j] * _power(df + dg[j], -1 / r), 0.0)
+                ratio = _power(df + dg[j] + xp.maximum(s[j] / t - 1.0, 0.0), -1 / r)
+                plan[j] = xp.where(live, share * reference[j] * xp.maximum(ratio, 1e-150), 0.0)
                 s[j] = xp.where(live, s[j] - cut_df - cut_dg[j], xp.inf)
-                y[j] = xp.where(live, df + dg[j], 0.0)
         else:
+            # Computing y again costs no more than reading it would, and spares an array.
             for j in range(m):
-                plan[j] = xp.where(w[j] > 0, _moved(w[j], s[j], t * y[j], df, dg[j], r), 0.0)
+                y[j] = t * _power(r * s[j] * w[j] / (share * reference[j]), -r)
+            for j in range(m):
+                plan[j] = xp.where(w[j] > 0, _moved(w[j], s[j], y[j], df, dg[j], r), 0.0)
                 s[j] = _lowered(s[j], cut_df, cut_dg[j])
-            for j in range(m):
-                y[j] = xp.where(plan[j] > 0, _power(plan[j] / (share * reference[j]), -r), 0.0)
+        for j in range(m):
+            y[j] = xp.where(plan[j] > 0, _power(plan[j] / (share * reference[j]), -r), 0.0)
 
         mass = degree = pull = power = product = curvature = drift = 0.0
         for j in range(m):

@@ -28,15 +28,18 @@ from divergia.transport.primal_dual.path import (
 )
 from divergia.transport.problem import Problem, reference_row
 
+# No P s may fall below this share of its target: its weight would flood the entry at the next step.
+_OFF_PATH = 0.1
+
 
 class LightTailed(Point):
     """Three arrays: P, s and W."""
 
     caution = 100.0
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, span: Floats) -> None:
         super().__init__(problem)
-        self.target = self.scale = problem.extent.span + problem.reg
+        self.target = self.scale = span + problem.reg
         self.lifted = self.stepped = problem.reg
         self.masses, self.slack = (
             Stored(np.empty(self.cost.shape)),
@@ -50,6 +53,9 @@ class LightTailed(Point):
 
     def strength(self) -> Floats:
         return self.lifted
+
+    def ground(self) -> Floats:
+        return np.full((1, 1), 1e-15)
 
     def move(self, df: Floats, dg: Floats, target: Floats, todo: Mask) -> None:
         self.target, q = target, self.problem.regulariser.q
@@ -139,7 +145,8 @@ def _take_step(
         if opening:
             for j in range(m):
                 live = (costs[j] < xp.inf) & (share * reference[j] > 0)
-                p[j], s[j] = xp.where(live, a * b[j], 0.0), xp.where(live, costs[j] - floor + t, t)
+                s[j] = xp.where(live, costs[j] - floor + t, t)
+                p[j] = xp.where(live, a * b[j] * xp.minimum(2 * t / s[j], 1.0), 0.0)
         else:
             for j in range(m):
                 height, _ = _slope(p[j] / (share * reference[j]), bend)
@@ -147,6 +154,7 @@ def _take_step(
                 growth = w[j] / p[j] * (pull - v + (df + dg[j]))
                 s[j] = xp.where(p[j] > 0, xp.maximum(pull - s[j] * growth, KEPT * s[j]), t)
                 p[j] = xp.where(p[j] > 0, p[j] * xp.maximum(1.0 + growth, KEPT), 0.0)
+                s[j] = xp.where(p[j] > 0, xp.maximum(s[j], _OFF_PATH * t * a * b[j] / p[j]), t)
 
         power = product = drift = penalty = 0.0
         for j in range(m):

@@ -22,15 +22,12 @@ from divergia.transport.primal_dual.path import (
     SLACK,
     Point,
 )
-from divergia.transport.problem import LIGHT_BIN_STEPS, Problem, Solution
+from divergia.transport.problem import LIGHT_BIN_STEPS, Problem, Solution, gap_scale
 
-import os
-
-_CENTRING = float(os.environ.get("CENT", 0.2))
-_FORCING = float(os.environ.get("FORCE", 1e-2))
-# Rounding in the margins drains to this share of each column's weight. More would stall the
-# transfers between clusters of columns; less would let rounding swing the potentials.
-_GROUND = 1e-20
+# The share of the slacks' mass that each step aims to leave. The larger keeps close to the path,
+# and so ends the rare cycle of steps that are held back.
+_CENTRING, _GENTLE_CENTRING = 0.25, 0.75
+_FORCING = 0.02
 # A gap that stays open so long at a settled point is rounding, gathered by far-flung potentials.
 _MOST_SETTLED_STEPS = 30
 # Nearer 1 than this, the slack's pole is so far off that it rounds away the costs.
@@ -38,18 +35,32 @@ HEAVIEST = 1 - 2e-5
 
 
 def solve_primal_dual(
-    problem: Problem, tol: float, max_iter: int, report: Callable[..., None], *, heavy: bool
+    problem: Problem,
+    tol: float,
+    max_iter: int,
+    report: Callable[..., None],
+    horizon: float,
+    *,
+    heavy: bool,
+    gentle: bool,
 ) -> Solution:
     """Solve a problem whose cost is stored, by the path for `heavy` tails or the general one."""
     # A problem that diverges shows as NaN in its own verdict, and must not alarm the others.
     with np.errstate(all="ignore"):
+        span = problem.working_span(problem.extent.span, horizon)
         return _follow(
-            HeavyTailed(problem) if heavy else LightTailed(problem), tol, max_iter, report
+            (HeavyTailed if heavy else LightTailed)(problem, span),
+            tol,
+            max_iter,
+            report,
+            _GENTLE_CENTRING if gentle else _CENTRING,
         )
 
 
-def _follow(point: Point, tol: float, max_iter: int, report: Callable[..., None]) -> Solution:
-    problem, tactics = point.problem, Tactics()
+def _follow(
+    point: Point, tol: float, max_iter: int, report: Callable[..., None], least_centring: float
+) -> Solution:
+    problem, tactics, mended = point.problem, Tactics(), False
     todo = np.ones(len(problem.reg), bool)
     n_iter, n_settled = np.zeros((2, len(todo)), int)
     while True:
@@ -78,9 +89,13 @@ def _follow(point: Point, tol: float, max_iter: int, report: Callable[..., None]
             todo &= np.isfinite(error)
             if not todo.any():
                 return replace(solution, plan=point.plan(tol))
+            if not mended and n_settled.max() > LIGHT_BIN_STEPS + 2:
+                point.mend(solution.f, todo)
+                mended, n_settled = True, np.where(todo, 0, n_settled)
+                continue
         n_iter += todo
         # Steps that were held back leave a margin error, and call for a gentler descent.
-        centring = np.clip(point.caution * error, _CENTRING, 0.9)
+        centring = np.clip(point.caution * error, least_centring, 0.9)
         target = np.maximum(final, centring * totals[SLACK] / totals[POWER])
         free = (target == final) & problem.regulariser.renyi & isinstance(point, HeavyTailed)
         forcing = min(_FORCING, max(float((error + drift).max()), 1e-4))
@@ -107,7 +122,10 @@ def _step(
     """Take a Newton step towards the target `t`. Where `free`, t is Renyi's unknown k/Z."""
     problem, rows, columns = point.problem, point.row_sums, point.column_sums
     softness, q = problem.softness, problem.regulariser.q
-    grounds = softness * rows[MASS], softness * columns[:, MASS] + _GROUND * columns[:, DEGREE]
+    grounds = (
+        softness * rows[MASS],
+        softness * columns[:, MASS] + point.ground() * columns[:, DEGREE],
+    )
     matrix = Laplacian(point.weights, rows[DEGREE], columns[:, DEGREE], *grounds)
 
     def reduce(row_side: Floats, column_side: Floats) -> tuple[Floats, Floats]:
@@ -148,7 +166,8 @@ def _assess(
     value, penalty = problem.objective(linear, penalty, rows, columns)
     offset = np.vecdot(point.floor, rows)
     gap = value - dual + (offset if problem.softness else 0.0)
-    scale = np.maximum(problem.extent.span + problem.reg, np.abs(value))
+    size = np.vecdot(np.abs(f - point.floor), rows) + np.vecdot(np.abs(point.g), columns)
+    scale = gap_scale(problem.extent.span, problem.reg, size, value)
     converged = (error <= tol) & (np.abs(gap) <= tol * scale)
     values = value + offset, linear + offset, penalty, gap, error
     strengths = problem.reg.copy(), point.strength().copy()

@@ -23,11 +23,15 @@ KEPT = 0.05
 
 
 class Point(ABC):
-    """An iterate. `f` and `g` are as in `Solution`, and `target` is the last step's t."""
+    """An iterate. `f` and `g` are as in `Solution`, and `target` is the last step's t.
+
+    `scale` is the size of the slacks at the start.
+    """
 
     f: Floats
     g: Floats
     target: Floats
+    scale: Floats
     caution = 0.0
 
     def __init__(self, problem: Problem) -> None:
@@ -48,14 +52,25 @@ class Point(ABC):
         """Return the Tsallis strength that the potentials belong to."""
 
     @abstractmethod
+    def ground(self) -> Floats:
+        """Return the share (B, 1) of each column's weight to which rounding in the margins drains.
+
+        More would stall the transfers between clusters of columns, and less would let rounding
+        swing the potentials.
+        """
+
+    @abstractmethod
     def move(self, df: Floats, dg: Floats, target: Floats, todo: Mask) -> None:
         """Take a Newton step, and bring the weights and sums up to date."""
 
+    def mend(self, f: Floats, todo: Mask) -> None:  # noqa: B027
+        """Repair what rounding has done to a settled point whose certificate failed at `f`."""
+
     @abstractmethod
     def plan_factors(self) -> tuple[Floats, Floats, float]:
-        """Return two arrays of rows and a number whose product is the plan, where the first is not 0.
+        """Return two arrays of rows, and a number, whose product is the plan.
 
-        Either array may be one row long.
+        The plan is 0 where the first is. The second may be one row long.
         """
 
     @abstractmethod
