@@ -118,6 +118,7 @@ NOISE = np.random.default_rng(0).normal(size=(100, 2))
         (lambda: QGaussian.fit([1.0]), "at least 2 samples"),
         (lambda: QGaussian.fit([1e308, 1e308, 0]), "overflows"),
         (lambda: QGaussian.fit(NOISE[:, :1] * [1, 2]), "only 1 of 2"),
+        (lambda: QGaussian.fit(np.r_[NOISE, [[1e15, 1e15]]], q=1), "only 1 of 2"),
         (lambda: QGaussian.fit(np.linspace(0, 1, 50)), "uniform"),
         (lambda: QGaussian.fit(np.r_[np.full(150, 0.1), NOISE[:, 0]]), "collapses"),
         (lambda: QGaussian.fit(np.r_[NOISE * [1, 0], NOISE[:10]]), "collapses"),

@@ -150,6 +150,8 @@ def maximise_likelihood(sample: Sample, fixed_q: float | None) -> tuple[float, F
                 "the likelihood has no maximum: it grows without bound as the law collapses onto "
                 "samples that are equal or lie in one plane; fix q at a smaller value"
             )
+        # Under light tails, one vast outlier leaves the other directions below the rounding.
+        refuse_flat(centre, root @ root.T, len(points))
         if result.converged or result.grad_norm < _TOLERANCE:
             return float(q), centre, _factor(q, dim) * root @ root.T
     raise ConvergenceError(
