@@ -138,3 +138,8 @@ def test_bad_sets():
         Curve(np.exp)
     with pytest.raises(ValueError, match="embedding must map"):
         project([1, 2], onto=Curve(np.exp, (0, 1)), divergence="kl")
+
+
+def test_an_empty_bin_stays_empty_under_itakura_saito():
+    point = project([1, 0, 1], onto="simplex", divergence="itakura-saito").point
+    assert_allclose(point, [0.5, 0, 0.5], 1e-10)

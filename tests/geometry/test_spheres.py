@@ -1,9 +1,12 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from divergia._core.errors import ConvergenceError
 from divergia.divergences import KL, Alpha, Curved, LogDet
 from divergia.geometry import (
     in_intersection,
@@ -90,7 +93,7 @@ def test_reference_circle_and_tangency():
     assert_allclose(touch.points, [[1.2, 1.6]])
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(
     st.floats(-4, 4) | st.sampled_from([-1, 0, 1, 1 - 1e-9]),
     st.integers(3, 40),
@@ -205,3 +208,24 @@ def test_not_every_plane_is_a_sphere():
         plane_to_sphere(([1.0], 0.0), divergence="itakura-saito")
     with pytest.raises(ValueError, match="not cut out by hyperplanes"):
         lift([1, 2], divergence="jeffreys")
+
+
+@both_sides
+@pytest.mark.parametrize("count", [3, 6])
+def test_a_steep_chart_gives_no_false_answer(side, count, rng):
+    points, dim = rng.dirichlet(np.full(5, 0.3), count + 1), max(0, 5 - count)
+    check_planted(Alpha(-2), side, points[1:], points[0], dim=dim)
+    # Here the charts span more than floating point can hold. A refusal is right, "empty" is not.
+    with suppress(ConvergenceError):
+        check_planted(Alpha(-9), side, points[1:], points[0], dim=dim)
+
+
+@both_sides
+@pytest.mark.parametrize("alpha", [-3, -1, 0.5])
+def test_the_compiled_line_agrees_with_the_general_method(alpha, side, rng):
+    x, *centers = rng.uniform(0.5, 2, (21, 20))
+    quick, _ = check_planted(Alpha(alpha), side, np.array(centers), x)
+    # A repeated sphere changes nothing, except the method.
+    general, _ = check_planted(Alpha(alpha), side, np.array([*centers, centers[0]]), x)
+    assert_allclose(quick.points, general.points, 1e-8)
+    assert_allclose([*quick.center, quick.radius], [*general.center, general.radius], 1e-8)

@@ -94,6 +94,8 @@ def _feasible_point(
         guess = np.where(guess > 0, guess, abs(guess).mean() or 1.0) * np.exp(2 * noise)
         if cost.exact:
             guess = np.where(cost.gradient(guess) < np.inf, guess, 0.0)
+        if cost.value(guess) == np.inf:
+            guess = np.where(cost.guess > 0, guess, 0.0)
         divergence = KL()
     elif cost.domain.name == "spd":
         root = np.linalg.cholesky(guess) @ (np.eye(len(guess)) + noise / len(guess))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats
+from divergia._core.arrays import Array, Floats, Indices
 from divergia._core.results import Result, missed
 from divergia._core.validation import as_count, as_number
 from divergia.divergences import KL, Divergence, Symmetrized
@@ -168,7 +168,8 @@ def _solve(
     else:
         state, n_iter = _lower_norm(mixtures, state, p, max_iter)
         state, radius, lower = _certify_norm(mixtures, state, p)
-    converged = radius == lower or radius - lower <= tol * radius + mixtures.noise(state)
+    excess = radius - lower - tol * radius
+    converged = radius == lower or excess <= 0 or excess <= mixtures.noise(state)
     if linked:
         farthest = points[state.values.argmax()]
         radius, lower = float(sided(linked, side, farthest, state.center)), linked.link(lower)
@@ -188,18 +189,18 @@ def _raise_lower_bound(
     mixtures: Mixtures, state: State, tol: float, max_iter: int
 ) -> tuple[State, int]:
     """Maximise the mean value over the weights, each step on the few points that matter."""
-    support, count = np.arange(0), len(state.values)
-    best, least_gap, idle = state, math.inf, 0
+    support: Indices = np.arange(0)
+    best, least_gap, idle, noise = state, math.inf, 0, 0.0
     for n_iter in range(max_iter + 1):
         radius, lower = state.values.max(), state.mean
         gap = radius - lower
         # Near the limit of rounding the gap wanders, so keep the best and know when to stop.
         best, least_gap = (state, gap) if gap < least_gap else (best, least_gap)
         idle = idle + 1 if best is not state and least_gap < 1e-8 * radius else 0
-        if gap <= tol * radius / 2 + mixtures.noise(state) / 2 or idle > 4 or n_iter == max_iter:
+        noise = mixtures.noise(state) if n_iter % 5 == 0 else noise
+        if gap <= (tol * radius + noise) / 2 or idle > 12 or n_iter == max_iter:
             break
-        batch = min(count, max(mixtures.batch, len(support)) + len(support) // 2)
-        rows = np.union1d(support, np.argpartition(state.values, -batch)[-batch:])
+        rows = _working_set(state.values, support, lower - 0.1 * gap, mixtures.batch)
         shares = _newton_shares(mixtures.factor(state, rows), state.values[rows] - lower, radius)
         target = shares[-1] * state.weights
         target[rows] += shares[:-1]
@@ -207,13 +208,23 @@ def _raise_lower_bound(
         # A full step can empty a bin that some point needs; nearly full ones close in on that.
         for length in (1.0, 0.99, *0.5 ** np.arange(1, 40)):
             trial = mixtures.at(length * target + (1 - length) * state.weights)
-            gain = trial.mean - lower + 1e-13 * radius + mixtures.noise(state)
+            gain = trial.mean - lower + 1e-13 * radius + noise
             if gain >= 0.1 * length * rise and trial.values.max() < lower + max(4 * gap, radius):
                 break
         else:
             break
         state, support = trial, rows[shares[:-1] > 0]
     return mixtures.exact(best), n_iter
+
+
+def _working_set(values: Floats, support: Indices, threshold: float, batch: int) -> Indices:
+    """Return the support, and the farthest of the other points that are beyond `threshold`."""
+    beyond = values > threshold
+    beyond[support] = False
+    others, most = beyond.nonzero()[0], max(batch, len(support))
+    if len(others) > most:
+        others = others[np.argpartition(values[others], -most)[-most:]]
+    return np.concatenate([support, others])
 
 
 def _newton_shares(factor: Floats, excess: Floats, radius: float) -> Array:

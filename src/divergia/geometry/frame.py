@@ -10,6 +10,7 @@ from divergia._core.arrays import Array, Floats
 from divergia.divergences import BregmanDivergence, Divergence, DuallyFlat
 from divergia.divergences.power import PowerDivergence
 from divergia.divergences.screening import EPSILON
+from divergia.geometry.sums import term_sums
 
 
 def opposite(side: str) -> str:
@@ -46,7 +47,7 @@ class Frame:
             return self
         return Frame(self.divergence, self.side, np.where(point > 0, point, point.max() or 1.0))
 
-    @property
+    @cached_property
     def linear(self) -> bool:
         """Whether `primal` is the identity."""
         if self.powers:
@@ -77,12 +78,20 @@ class Frame:
     def value(self, points: Floats, centers: Floats) -> Array:
         return sided(self.divergence, self.side, points, centers)
 
+    def values(self, points: Floats, center: Floats) -> Array:
+        """Do as `value` does, sooner, for a stack of points and one centre."""
+        if isinstance(self.divergence, PowerDivergence):
+            return term_sums(self.divergence.term, self.side, points, center)
+        return self.value(points, center)
+
     def primal(self, points: Floats) -> Array:
         if self.linear:
             return points
         return self.divergence.coordinates(self._in_units(points), self.side)
 
     def from_primal(self, u: Floats) -> Array:
+        if self.linear and self.powers:
+            return np.maximum(u, 0.0)
         return self._from_units(self.divergence.from_coordinates(u, self.side))
 
     def dual(self, points: Floats) -> Array:

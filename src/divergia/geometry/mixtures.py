@@ -26,7 +26,10 @@ class State(NamedTuple):
     @property
     def mean(self) -> float:
         """The least weighted divergence of any centre, and so a lower bound on the radius."""
-        return float(self.weights @ np.where(self.weights == 0, 0.0, self.values))
+        mean = float(self.weights @ self.values)
+        if math.isnan(mean):
+            return float(self.weights @ np.where(self.weights == 0, 0.0, self.values))
+        return mean
 
 
 class Mixtures:
@@ -75,7 +78,7 @@ class Mixtures:
 class FlatMixtures(Mixtures):
     """For a dually flat divergence: by the three-point identity, all values are one product."""
 
-    batch = 100
+    batch = 48
     signed = True
 
     def __init__(self, divergence: DuallyFlat, side: str, points: Floats, region: Region) -> None:
@@ -86,8 +89,9 @@ class FlatMixtures(Mixtures):
         self.frame = frame.about(mean)
         self._flat = self.frame.primal(points).reshape(len(points), -1)
         # A bin that is empty in this centroid is empty in every centre of finite radius.
-        self._dead = ~np.isfinite(self.frame.dual(mean) + self.frame.primal(mean)).ravel()
-        if self._dead.any():
+        dead = ~np.isfinite(self.frame.dual(mean) + self.frame.primal(mean)).ravel()
+        self._dead = dead if dead.any() else None
+        if self._dead is not None:
             self._flat = np.where(self._dead, 0.0, self._flat)
         self._anchor_at(self._even, mean if region is None else normalised(mean))
 
@@ -98,29 +102,36 @@ class FlatMixtures(Mixtures):
         self._anchor_size = self._anchor.values.max()
 
     def _live(self, coordinates: Floats) -> Array:
-        return np.where(self._dead, 0.0, coordinates.ravel())
+        flat = coordinates.ravel()
+        return flat if self._dead is None else np.where(self._dead, 0.0, flat)
+
+    def _values(self, center: Floats, rows: Indices | slice = slice(None)) -> Array:
+        return self.frame.values(self.points[rows], center)
 
     def first(self) -> State:
         return self._anchor
 
     def _free_centroid(self, weights: Floats) -> Array:
-        used = np.flatnonzero(weights)
+        used = (weights != 0).nonzero()[0]
         few = 4 * len(used) < len(weights)
         mean = weights[used] @ self._flat[used] if few else weights @ self._flat
         center = self.frame.from_primal(mean.reshape(self.points.shape[1:]))
+        if self._dead is None:
+            return center
         return np.where(self._dead.reshape(center.shape), self._anchor.center, center)
 
     def at(self, weights: Floats) -> State:
         center = self._free_centroid(weights)
-        if not (np.isfinite(center).all() and (center.any() or self.region is None)):
-            return State(weights, center, np.full(len(weights), math.inf))
-        center = center if self.region is None else normalised(center)
+        center = center if self.region is None else center / center.sum()
         tilt = self._anchor_slope - self._live(self.frame.dual(center))
         if not np.isfinite(tilt).all():
-            return State(weights, center, self._values(center))
+            inside = np.isfinite(center).all()
+            values = self._values(center) if inside else np.full(len(weights), math.inf)
+            return State(weights, center, values)
         values = self._flat @ tilt
         values += self._anchor.values
-        values += self.frame.value(self._anchor.center, center) - self._anchor_place @ tilt
+        between = self.frame.values(self._anchor.center[None], center)[0]
+        values += between - self._anchor_place @ tilt
         if values.max() < 1e-2 * self._anchor_size:
             # The terms have cancelled, and would again at every later step.
             self._anchor_at(weights, center)
@@ -146,7 +157,8 @@ class FlatMixtures(Mixtures):
                 # Rescaling the centre takes out the direction in which its mass changes.
                 factor -= np.outer(factor @ np.sqrt(center), np.sqrt(center))
                 factor *= free.sum() ** (-frame.powers[0] / 2)
-            return np.transpose(np.linalg.qr(factor.T, "r")) if len(center) > len(rows) else factor
+            wide = len(center) > 8 * len(rows)
+            return np.transpose(np.linalg.qr(factor.T, "r")) if wide else factor
         few = len(rows) <= center.size
         probes = offsets if few else np.eye(center.size)
         gram = frame.stiffen(center, probes.reshape(-1, *center.shape)).reshape(probes.shape)

@@ -50,16 +50,22 @@ class Equations:
             return np.log(np.where(x > 0, x, 1e-3 * self._unit))
         return x.ravel() / self._unit
 
+    def hold_at(self, points: Floats, tol: float) -> bool:
+        return bool((abs(self._errors_at(points)) <= tol).all())
+
     def _errors(self, v: Floats) -> Array:
-        """Return the relative errors of the equations, for a stack of coordinates."""
-        x, A, b = self._point(v), self.region.A, self.region.b
+        return self._errors_at(self._point(v))
+
+    def _errors_at(self, x: Floats) -> Array:
+        """Return the relative errors of the equations, for a stack of points."""
+        A, b = self.region.A, self.region.b
         try:
             values = sided(self.divergence, self.side, x[:, None], self.centers)
         except np.linalg.LinAlgError:
-            return np.full((len(v), len(self.radii) + len(b)), _FAR)
+            return np.full((len(x), len(self.radii) + len(b)), _FAR)
         A = A.reshape(len(b), self.centers[0].size)
-        linear = (x.reshape(len(v), -1) @ A.T - b) / (abs(A).sum(1) * self._unit + abs(b) + 1e-300)
-        errors = np.hstack([values / self.radii - 1, linear])
+        linear = (x.reshape(len(x), -1) @ A.T - b) / (abs(A).sum(1) * self._unit + abs(b) + 1e-300)
+        errors = np.hstack([np.log(values / self.radii), linear])
         return np.clip(np.nan_to_num(errors, nan=_FAR), -_FAR, _FAR)
 
     def _jacobian(self, v: Floats) -> Array:
@@ -102,7 +108,8 @@ class Equations:
             jacobian = self._jacobian(self._coordinates(x))
             free = jacobian.shape[1] - int(np.linalg.matrix_rank(jacobian, rtol=1e-6))
             # A tangent point is singular too, but every start leads back to it.
-            if free and len(found) > 2:
+            crossing = np.linalg.matrix_rank(jacobian, rtol=1e-3) == len(jacobian)
+            if free and (crossing or len(found) > 2):
                 return free, np.empty((0, *shape))
         return (0 if found else -1), np.reshape(found, (-1, *shape))
 

@@ -128,7 +128,7 @@ def rescales_onto_simplex(divergence: Divergence) -> bool:
 def normalised(points: Floats) -> Array:
     peaks = points.max(-1, keepdims=True)
     if not peaks.all():
-        raise InfeasibleError("the free centre is 0 in every bin, so no distribution is nearest")
+        raise InfeasibleError("no distribution is nearest: the data leave no bin for it to fill")
     points = points / peaks
     return points / points.sum(-1, keepdims=True)
 

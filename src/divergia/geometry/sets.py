@@ -117,16 +117,17 @@ def as_region(region: Region, name: str, domain: Domain) -> Region:
 def as_affine(region: str | AffineSet | None, domain: Domain, shape: tuple[int, ...]) -> AffineSet:
     """Write out every constraint, those that the domain implies last."""
     if region is None:
-        region = AffineSet(np.empty((0, *shape)), np.empty(0))
+        A, b, nonnegative = np.empty((0, *shape)), np.empty(0), False
     elif isinstance(region, str):
         return AffineSet(np.ones((1, *shape)), np.ones(1), nonnegative=True)
-    A, b = region.A, region.b
+    else:
+        A, b, nonnegative = region.A, region.b, region.nonnegative
     if A.shape[1:] != shape:
         raise ValueError(f"rows of A have shape {A.shape[1:]}, but points have shape {shape}")
     if domain.ndim == 2:
-        if region.nonnegative:
+        if nonnegative:
             raise ValueError("nonnegative=True is for vectors, not matrices")
         A = (A + A.mT) / 2
     if domain == SIMPLEX:
         A, b = np.vstack([A, np.ones(shape)]), np.append(b, 1.0)
-    return AffineSet(A, b, region.nonnegative or domain.name in ("cone", "simplex"))
+    return AffineSet(A, b, nonnegative or domain.name in ("cone", "simplex"))

@@ -15,6 +15,7 @@ from divergia.divergences.simplex import Linked
 from divergia.geometry.cost import link_inverse
 from divergia.geometry.frame import Frame, opposite, sided
 from divergia.geometry.inputs import as_amounts, as_sided, as_stack, cast_like
+from divergia.geometry.line import LEAST_BINS, chord
 from divergia.geometry.multipliers import independent_rows, solve_multipliers
 from divergia.geometry.multistart import Equations
 from divergia.geometry.projection import nearest, normalised, rescales_onto_simplex
@@ -71,7 +72,9 @@ def intersect_spheres(
 
     For Bregman and alpha divergences, and increasing functions of them, the differences of these
     equations are linear in a chart, which leaves one sphere in a flat. Any other divergence, and
-    a set `on` that is not flat in that chart, is solved from many starts.
+    a set `on` that is not flat in that chart, is solved from many starts. So is a problem whose
+    chart spans too many orders of magnitude to be solved in floating point; if nothing is found
+    then, it raises ConvergenceError.
 
     Parameters
     ----------
@@ -116,7 +119,7 @@ def _intersect(given: Equations, tol: float) -> Intersection:
     """Choose a method. InfeasibleError means that the intersection is empty."""
     if not given.radii.all():
         return _only_at_a_center(given, tol)
-    divergence, radii, region = given.divergence, given.radii, given.region
+    divergence, radii, region, in_doubt = given.divergence, given.radii, given.region, False
     while isinstance(divergence, Symmetrized) and divergence.base.symmetric:
         divergence, radii = divergence.base, radii / 2
     if isinstance(divergence, Linked):
@@ -129,18 +132,36 @@ def _intersect(given: Equations, tol: float) -> Intersection:
         unit_mass = region.A.shape[0] == 1 and (region.A == 1).all() and region.b[0] == 1
         on_simplex = bool(unit_mass) and rescales_onto_simplex(divergence)
         if frame.linear or on_simplex or not len(region.b):
-            found = _reduce(
-                frame, replace(given, divergence=divergence, radii=radii), on_simplex, tol
-            )
-            if found.radius and (on_simplex or divergence is not given.divergence):
-                # Every point of the intersection is equally far from the rescaled centre, too.
-                center = normalised(found.center) if on_simplex else found.center
-                radius = sided(given.divergence, given.side, found.sample(1, 0)[0], center)
-                return replace(found, center=center, radius=float(radius))
-            return found
+            reduced = replace(given, divergence=divergence, radii=radii)
+            try:
+                found = _reduce(frame, reduced, on_simplex, tol)
+            except (InfeasibleError, ConvergenceError) as error:
+                if isinstance(error, InfeasibleError) and not _is_steep(frame, given.centers):
+                    raise
+                in_doubt = True
+            else:
+                if found.radius and (on_simplex or divergence is not given.divergence):
+                    # Every point of the intersection is equally far from the rescaled centre, too.
+                    center = normalised(found.center) if on_simplex else found.center
+                    radius = sided(given.divergence, given.side, found.sample(1, 0)[0], center)
+                    return replace(found, center=center, radius=float(radius))
+                return found
     dim, points = given.search(tol)
+    if in_doubt and (dim < 0 or dim < given.centers[0].size - len(radii) - len(region.b)):
+        raise ConvergenceError(
+            "cannot tell what the spheres have in common: under this divergence, the centres' "
+            "entries span too many orders of magnitude"
+        )
     draw = partial(given.sample, tol=tol) if dim > 0 else None
     return Intersection(dim, points, exhaustive=False, _draw=draw)
+
+
+def _is_steep(frame: Frame, centers: Floats) -> bool:
+    """Say whether a chart spreads some bin of the centres so far that it may lose the answer."""
+    if frame.powers is None or min(frame.powers) >= 0:
+        return False
+    spans = np.log(centers.max(0) / centers.min(0, where=centers > 0, initial=np.inf))
+    return bool(max(map(abs, frame.powers)) * spans.max() > 12)
 
 
 def _only_at_a_center(given: Equations, tol: float) -> Intersection:
@@ -159,15 +180,20 @@ def _only_at_a_center(given: Equations, tol: float) -> Intersection:
 
 def _reduce(frame: Frame, given: Equations, on_simplex: bool, tol: float) -> Intersection:
     """Find the flat of the radical hyperplanes, and its nearest point to the centres."""
-    centers, radii, count = given.centers, given.radii, len(given.radii)
+    # Small spheres lead, and weigh more, so that a huge one does not drown their digits.
+    order = given.radii.argsort()
+    centers, radii, count = given.centers[order], given.radii[order], len(order)
+    weights = np.maximum(radii[0] / radii, 1e-200)
+    weights /= weights.sum()
     # The mean of the equations is a sphere about the centroid from the other side. Unlike any
     # one centre, that has an empty bin only where every solution must, or every centre does.
-    anchor = Frame(frame.divergence, opposite(frame.side)).mean(centers, np.full(count, 1 / count))
+    across = Frame(frame.divergence, opposite(frame.side))
+    anchor = across.mean(centers, weights)
     frame = frame.about(anchor)
-    live, offsets = _live_entries(frame, anchor), frame.value(anchor, centers)
-    radius, size = float(np.mean(radii - offsets)), float(np.mean(radii + offsets))
+    live, offsets = _live_entries(frame, anchor), across.values(centers, anchor)
+    radius, size = float(weights @ (radii - offsets)), float(weights @ (radii + offsets))
     if not radius >= -tol * size or size == math.inf:
-        raise InfeasibleError
+        return Intersection(-1, centers[:0])
     slopes = frame.dual(centers).reshape(count, -1)[:, live]
     start = frame.primal(anchor).ravel()[live]
     rows, shifts = slopes[1:] - slopes[0], (offsets - radii)[1:] - (offsets - radii)[0]
@@ -186,17 +212,21 @@ def _reduce(frame: Frame, given: Equations, on_simplex: bool, tol: float) -> Int
     else:
         extra = rows[:0], shifts[:0], errors[:0]
     rows, shifts, errors = map(np.concatenate, zip((rows, shifts, errors), extra, strict=True))
+    slack = tol * size + 8 * frame.rounding(anchor) * math.sqrt(size)
+    usual = LEAST_BINS <= anchor.size == len(rows) + 1 and anchor.all()
+    if usual and (line := chord(frame, anchor, rows, shifts, radius, slack)):
+        found = Intersection(0, line.points, line.nearest, radius - line.lowest)
+        return _verified(found, frame, given, tol)
     errors += 1e-15 * (abs(rows) @ abs(start))
     kept = independent_rows(rows, shifts, errors)
     basis, change = _orthonormal(rows[kept], live)
     point, lowest, multipliers = _nearest_in_flat(
         frame, anchor, live, basis, change @ shifts[kept], radius + tol * size, given.region
     )
-    slack = tol * size + 8 * frame.rounding(anchor) * math.sqrt(size)
     freedom = len(start) if anchor.ndim == 1 else len(anchor) * (len(anchor) + 1) // 2
     freedom -= len(kept)
     if abs(radius - lowest) <= slack:
-        return Intersection(0, point[None], point, 0.0)
+        return _verified(Intersection(0, point[None], point, 0.0), frame, given, tol)
     if radius < lowest or freedom <= 0:
         # Errors in the radii move the flat too. If they could explain the miss, look nearby.
         doubtful = abs(radius - lowest) <= slack + abs(multipliers @ change) @ errors[kept]
@@ -211,6 +241,15 @@ def _reduce(frame: Frame, given: Equations, on_simplex: bool, tol: float) -> Int
         found = Intersection(freedom - 1, centers[:0], point, radius - lowest, _draw=section.sample)
     if not len(found.points if freedom == 1 else section.hits):
         raise InfeasibleError
+    return _verified(found, frame, given, tol)
+
+
+def _verified(found: Intersection, frame: Frame, given: Equations, tol: float) -> Intersection:
+    """In a steep chart, hold an answer against the original equations."""
+    if _is_steep(frame, given.centers):
+        points = found.sample(8, 0) if found.dim else found.points
+        if not given.hold_at(points, max(1e-8, 2 * tol)):
+            raise ConvergenceError("the chart has lost too many digits", points)
     return found
 
 
