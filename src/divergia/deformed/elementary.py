@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from divergia._core.arrays import Array, Namespace, answer_dtype, is_tensor, namespace
+from divergia._core.arrays import Array, Namespace, namespace
 from divergia._core.compilation import formula
-from divergia._core.validation import as_floats, as_number, refuse_where
+from divergia._core.validation import as_number, refuse_where
+from divergia.deformed.operands import in_double, in_precision_of
 
 _LOG_2 = math.log(2.0)
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(15, 1, -1))
@@ -118,9 +119,7 @@ def _entrywise(
     function: Callable[..., Array], value: Array, name: str, q: float, *, least: float, rule: str
 ) -> Array:
     """Check `value`, apply `function` in float64, and return to the precision of `value`."""
-    xp = namespace(value)
-    array = value.double() if is_tensor(value) else as_floats(value, name)
+    array = in_double(value, name)
     refuse_where(~(array >= least), array, name, rule)
     with np.errstate(divide="ignore", over="ignore"):
-        result = function(xp, array, as_number(q, "q"))
-        return xp.astype(result, answer_dtype(value), copy=False)[()]
+        return in_precision_of(function(namespace(value), array, as_number(q, "q")), value)
