@@ -49,7 +49,7 @@ def two_clouds(n):
 
 
 def loss():
-    """Everyone must get the gradient within 1%; peers get their quickest setting that does."""
+    """At three accuracies of the gradient; peers get their quickest setting that reaches each."""
     x, y = two_clouds(2000)
     reg = 0.01
 
@@ -70,12 +70,14 @@ def loss():
         half = SamplesLoss(blur=(reg / 2) ** 0.5, scaling=scaling, backend="tensorized")
         return lambda: torch.autograd.grad(2 * half(points, others), points)[0]
 
-    def ott(threshold, log_domain):
+    def ott(threshold, double):
         import jax
+
+        jax.config.update("jax_enable_x64", double)
         from ott.geometry.pointcloud import PointCloud
         from ott.tools.sinkhorn_divergence import sinkhorn_divergence as debiased
 
-        options = {"threshold": threshold, "lse_mode": log_domain}
+        options = {"threshold": threshold, "lse_mode": False}
         points = jax.numpy.asarray(x)
 
         def value(points):
@@ -84,27 +86,26 @@ def loss():
         compiled = jax.jit(jax.grad(value)).lower(points).compile()
         return lambda: compiled(points).block_until_ready()
 
-    cross, own = (solve_sample(x, other, reg=reg).barycentric_map() for other in (y, x))
+    cross, own = (solve_sample(x, other, reg=reg, tol=1e-12).barycentric_map() for other in (y, x))
     truth = 2 * (own - cross) / len(x)
 
     def error(gradient):
         return float(np.linalg.norm(np.asarray(gradient) - truth) / np.linalg.norm(truth))
 
-    peers = {f"OTT-JAX, threshold {t}": partial(ott, t, False) for t in (0.1, 0.01)}
-    peers["OTT-JAX, log domain"] = partial(ott, 0.01, True)
-    peers |= {f"GeomLoss, scaling {s}": partial(geomloss, s) for s in (0.5, 0.8, 0.9, 0.95)}
-    best, *_ = race(peers, 10, error, 0.01)
-    for tol in 1e-2, 1e-9:
-        (mine,) = race({"ours": partial(_warmed, ours, tol)}, 10, error, 0.01)
+    rough = {f"OTT-JAX float32, threshold {t}": partial(ott, t, False) for t in (0.03, 0.01)}
+    rough |= {f"GeomLoss, scaling {s}": partial(geomloss, s) for s in (0.8, 0.95)}
+    # GeomLoss has no tolerance to set, and does not reach the finer accuracies.
+    levels = [
+        (1e-2, 1e-2, rough),
+        (1e-4, 1e-4, {"OTT-JAX float32, threshold 1e-4": partial(ott, 1e-4, False)}),
+        (1e-9, 1e-8, {"OTT-JAX float64, threshold 1e-9": partial(ott, 1e-9, True)}),
+    ]
+    for tol, allowed, peers in levels:
+        best, *_ = race(peers, 10, error, allowed)
+        (mine,) = race({"ours": partial(_warmed, ours, tol)}, 10, error, allowed)
         accuracy = f"gradient off by {mine.error:.0e}; peer {best.error:.0e}"
-        report(
-            f"Loss and gradient, 2,000 points, tol {tol:g}",
-            mine.seconds,
-            best.name,
-            best.seconds,
-            target=2,
-            accuracy=accuracy,
-        )
+        work = f"Loss and gradient, 2,000 points, tol {tol:g}"
+        report(work, mine.seconds, best.name, best.seconds, target=2, accuracy=accuracy)
 
 
 def _warmed(prepare, *arguments):

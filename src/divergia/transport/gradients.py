@@ -57,17 +57,16 @@ class CloudSource(Source):
             # Centring keeps the digits of clouds that lie far from the origin.
             centre = x.mean(dim=-2, keepdim=True)
             x, y = x - centre, y - centre
-            slopes = []
-            for own, other, transpose in ((x, y, False), (y, x, True)):
-                moments = optimum.apply(
-                    torch.cat([other, torch.ones_like(other[..., :1])], -1), transpose
-                )
-                slopes.append(
-                    2 * factor[..., None, None] * (moments[..., -1:] * own - moments[..., :-1])
-                )
-            return tuple(
-                s.sum_to_size(leaf.shape) for s, leaf in zip(slopes, self.leaves, strict=True)
-            )
+            slopes = [None, None]
+            for side, (own, other) in enumerate(((x, y), (y, x))):
+                if optimum.wanted[2 + side]:
+                    padded = torch.cat([other, torch.ones_like(other[..., :1])], -1)
+                    moments = optimum.apply(padded, transpose=bool(side))
+                    pull = (
+                        2 * factor[..., None, None] * (moments[..., -1:] * own - moments[..., :-1])
+                    )
+                    slopes[side] = pull.sum_to_size(self.leaves[side].shape)
+            return tuple(slopes)
         slope_x, slope_y = torch.zeros_like(x), torch.zeros_like(y)
         if isinstance(plan, SparsePlan):
             rows, columns, masses = map(optimum.tensor, (plan.rows, plan.columns, plan.masses))

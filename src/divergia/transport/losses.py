@@ -27,11 +27,12 @@ def sinkhorn_divergence(
     9.0
     """
     for name in ("unbalanced", "max_divergence", "reference", "init"):
-        if options.get(name) is not None:
+        if options.pop(name, None) is not None:
             raise ValueError(f"the debiased loss is not defined with {name}=")
     loss = solve_sample(x, y, a, b, reg=reg, **options).value
     for points, weights, others in ((x, a, b), (y, b, a)):
-        bias = solve_sample(points, points, weights, weights, reg=reg, **options).value
+        # A cloud's potentials against itself are nearly flat, however small reg is.
+        bias = solve_sample(points, points, weights, weights, reg=reg, init=(0, 0), **options).value
         if weights is None and others is not None:
             bias = bias * _like(
                 others if is_tensor(others) else as_floats(others, "weights"), loss

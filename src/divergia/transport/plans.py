@@ -43,7 +43,9 @@ class DensePlan(Plan):
 
     def apply(self, values: Array, transpose: bool) -> Array:
         matrix = self.array.mT if transpose else self.array
-        return matrix @ namespace(matrix).astype(values, matrix.dtype)
+        # BLAS threads would spin on after this quick product, against the next solve.
+        with serial_blas():
+            return matrix @ namespace(matrix).astype(values, matrix.dtype)
 
 
 class SparsePlan(Plan):

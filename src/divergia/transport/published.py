@@ -16,7 +16,7 @@ from divergia.optimize import mirror_descent
 from divergia.transport.dual.balance import Balance
 from divergia.transport.laplacian import Laplacian, Tactics
 from divergia.transport.link import deformed_log
-from divergia.transport.matrices import Stored
+from divergia.transport.matrices import Stored, stored
 from divergia.transport.problem import Problem, Solution, survey
 from divergia.transport.regularised import solve_regularised
 from divergia.transport.regularisers import Regulariser
@@ -39,7 +39,7 @@ def solve_published(
         solver(_Single(problem.take(np.array([index]))), tol, max_iter, report)
         for index in range(len(problem.reg))
     ]
-    plans = np.stack([part.plan.array[0] for part in parts])  # type: ignore[attr-defined]
+    plans = np.stack([stored(part.plan).array[0] for part in parts])
     fields = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name, value in vars(parts[0]).items()

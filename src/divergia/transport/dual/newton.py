@@ -90,7 +90,7 @@ def _begin(
         return tracks, np.where(np.isfinite(start[0]), start[0], 0.0)
     spread = (extent.row_ceiling - extent.row_floor).max(axis=1)
     first = _FIRST_TEMPERATURE * problem.working_span(spread, horizon) / q
-    tracks["reg"] = np.where(first > 2.5 * problem.reg, first, problem.reg)
+    tracks["reg"] = np.where(first > 5 * problem.reg, first, problem.reg)
     return tracks, np.zeros(problem.b.shape)
 
 
@@ -103,10 +103,16 @@ def _finish(problem: Problem, point: Balance, tracks: np.ndarray, columns: Float
         # A row with nowhere to go has f = inf, which the passes leave out.
         stranded = np.vecdot(problem.a, point["degree"] == 0) / problem.softness
         gap = value - tracks["dual"] - stranded
+    f, g, q = point["f"] + point["floor"], point.g, problem.regulariser.q
+    if q < 1:
+        # At a light bin the slack is below the potentials' rounding, and must stay positive.
+        pole, tight = (q * strength / (1 - q))[:, None], (1 - q) * point["level"] > 1
+        f = f - 2e-15 * (np.abs(f) + np.abs(point["floor"]) + pole * tight)
+        g = g - 2e-15 * np.abs(g)
     return Solution(
         plan=point.plan(),
-        f=point["f"] + point["floor"],
-        g=point.g,
+        f=f,
+        g=g,
         reg=problem.reg.copy(),
         strength=strength,
         value=value,

@@ -63,15 +63,16 @@ def _follow(
     problem, tactics, mended = point.problem, Tactics(), False
     todo = np.ones(len(problem.reg), bool)
     n_iter, n_settled = np.zeros((2, len(todo)), int)
+    stride = np.zeros(len(todo))
     while True:
-        totals = point.row_sums.sum(axis=2)
+        totals = np.einsum("kbn->kb", point.row_sums)
         found = point.row_sums[MASS], point.column_sums[:, MASS]
         residuals = [
             _residual(*side, problem.softness)
             for side in zip(problem.margins, found, (point.f, point.g), strict=True)
         ]
         misses = np.abs(np.concatenate(residuals, axis=1))
-        error = misses.sum(axis=1) / totals[MASS]
+        error = np.einsum("bn->b", misses) / totals[MASS]
         final = point.final_target(totals, tol)
         drift = totals[DRIFT] / totals[MASS] + np.abs(point.target / final - 1)
         report(error=float(error.max()))
@@ -81,6 +82,7 @@ def _follow(
         ripe = (n_iter >= max_iter) | ~np.isfinite(error)
         if settled.any():
             even = (misses <= 1e3 * tol * np.concatenate(found, axis=1)).all(axis=1)
+            even &= stride <= np.sqrt(1e3 * tol)
             ripe |= settled & (even | (n_settled > LIGHT_BIN_STEPS))
         todo &= ~ripe
         if not todo.any():
@@ -99,7 +101,7 @@ def _follow(
         target = np.maximum(final, centring * totals[SLACK] / totals[POWER])
         free = (target == final) & problem.regulariser.renyi & isinstance(point, HeavyTailed)
         forcing = min(_FORCING, max(float((error + drift).max()), 1e-4))
-        _step(point, residuals, target, free, totals, todo, tactics, forcing)
+        stride = _step(point, residuals, target, free, totals, todo, tactics, forcing)
 
 
 def _residual(weights: Floats, found: Floats, potential: Floats, softness: float) -> Floats:
@@ -118,8 +120,11 @@ def _step(
     todo: Mask,
     tactics: Tactics,
     forcing: float,
-) -> None:
-    """Take a Newton step towards the target `t`. Where `free`, t is Renyi's unknown k/Z."""
+) -> Floats:
+    """Take a Newton step towards the target `t`. Where `free`, t is Renyi's unknown k/Z.
+
+    Returns the largest change of any bin's margin that it asked for, relative to that margin.
+    """
     problem, rows, columns = point.problem, point.row_sums, point.column_sums
     softness, q = problem.softness, problem.regulariser.q
     grounds = (
@@ -132,7 +137,7 @@ def _step(
         shift, flow = matrix.eliminate(row_side, np.zeros(column_side.shape), todo)
         side = column_side - flow
         # With exact margins the side sums to 0, but for rounding.
-        return shift, side if softness else side - problem.b * side.sum(axis=1, keepdims=True)
+        return shift, side if softness else side - problem.b * np.einsum("bm->b", side)[:, None]
 
     row_side = residuals[0] + rows[PUSH] - t[:, None] * rows[PULL]
     row_shift, side = reduce(
@@ -150,7 +155,9 @@ def _step(
         dg = dg - np.vecdot(problem.b, dg)[:, None]
     dg = np.where(todo[:, None], dg, 0.0)
     df, _ = matrix.eliminate(row_side - dt[:, None] * rows[PULL], dg, todo)
+    changes = np.concatenate([row_side / rows[MASS], side / columns[:, MASS]], axis=1)
     point.move(df, dg, np.where(todo, t + dt, point.target), todo)
+    return np.asarray(np.fmax.reduce(np.abs(changes), axis=1))
 
 
 def _assess(
