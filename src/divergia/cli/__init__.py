@@ -17,7 +17,11 @@ from typing import NoReturn
 from divergia import __version__
 from divergia._core.errors import ConvergenceError
 
-_COMMANDS = ("transport",)
+_COMMANDS = (
+    "transport",
+    "neighbors",
+    "cluster",
+)
 
 
 class _Parser(argparse.ArgumentParser):

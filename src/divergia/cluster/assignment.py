@@ -1,0 +1,153 @@
+"""Which centre each row belongs to.
+
+A row that is infinitely far from every centre goes to the one that leaves least of the mass
+uncovered, that is, facing a zero; among those, to the one whose other terms sum to least. This is
+the limit of the ranking as the zeros are approached.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from divergia._core.arrays import Floats, Indices
+from divergia._core.threads import map_blocks, serial_blas
+from divergia.cluster.screen import Screen
+from divergia.neighbors.comparison import Comparison, Points, dense, is_sparse
+from divergia.neighbors.inputs import chunks
+from divergia.neighbors.panels import packer_for
+from divergia.neighbors.sparse import InvertedIndex, Split
+
+T = TypeVar("T")
+
+# Fewer rows than this are not worth packing.
+_FEWEST_SCREENED = 256
+# Masses that differ by less than this share differ only by rounding.
+_TIED = 1 + 1e-9
+
+
+class Rows:
+    """Checked rows, ready to be compared with one set of centres after another."""
+
+    def __init__(self, comparison: Comparison, X: Points) -> None:
+        self.comparison, self.X, self.count = comparison, X, X.shape[0]
+        self._inverted: dict[tuple[int, int], InvertedIndex] = {}
+
+    def nearest(self, centers: Floats) -> tuple[Indices, Floats]:
+        """Return each row's centre, the first of any that tie, and roughly its divergence."""
+        if self._screen is None:
+            parts = self._map(lambda part: self._nearest_exactly(part, centers), len(centers))
+            labels, values = map(np.concatenate, zip(*parts, strict=True))
+            return labels, values
+        labels, bounds = self._screen.nearest(centers)
+        doubtful = np.flatnonzero(labels < 0)
+
+        def settle(part: slice) -> None:
+            rows = doubtful[part]
+            labels[rows], bounds[rows] = self._nearest_exactly(rows, centers)
+
+        bounds = self.comparison.link(bounds)
+        self._map(settle, len(centers), len(doubtful))
+        return labels, bounds
+
+    def divergences(self, centers: Floats) -> Floats:
+        """Return the divergences [centre, row]."""
+        return np.concatenate(self._map(lambda part: self._block(part, centers), len(centers)), 1)
+
+    def estimates(self, centers: Floats) -> Floats:
+        """Return `divergences`, or quicker lower bounds that are infinite in the same places."""
+        if self._screen is None:
+            return self.divergences(centers)
+        return self.comparison.link(self._screen.bounds(centers))
+
+    def own_divergences(self, centers: Floats, labels: Indices) -> Floats:
+        """Return each row's divergence from the centre of its label."""
+
+        def own(part: slice) -> Floats:
+            if is_sparse(self.X):
+                return np.take_along_axis(self._block(part, centers), labels[None, part], 0).ravel()
+            rows = np.arange(part.start, part.stop)
+            return self.comparison.listed(self.X, centers, rows, labels[part])
+
+        return np.concatenate(self._map(own, len(centers) if is_sparse(self.X) else 1))
+
+    def uncovered(self, rows: Indices, centers: Floats) -> Floats:
+        """Return [centre, row], the mass in bins with infinite terms; 1 if there are no bins."""
+        termwise = self.comparison.termwise
+        if termwise is None:
+            return np.ones((len(centers), len(rows)))
+        X = self.X if len(rows) == self.count else self.X[rows]
+        masses = np.zeros((len(rows), len(centers)))
+        if termwise.is_infinite(1.0, 0.0):
+            masses += X @ (centers == 0).T.astype(np.float64)
+        if termwise.is_infinite(0.0, 1.0):
+            masses += np.maximum(centers.sum(axis=1) - (X > 0) @ centers.T, 0.0)
+        return masses.T
+
+    @cached_property
+    def may_be_infinite(self) -> bool:
+        """Whether the rows have empty bins that can put two of them infinitely far apart."""
+        termwise = self.comparison.termwise
+        fatal = termwise and (termwise.is_infinite(1.0, 0.0) or termwise.is_infinite(0.0, 1.0))
+        return bool(fatal and self.X.min() == 0)
+
+    @cached_property
+    def _screen(self) -> Screen | None:
+        if is_sparse(self.X) or self.count < _FEWEST_SCREENED:
+            return None
+        packer = packer_for(self.comparison, self.X)
+        return Screen(packer, self.X) if packer and packer.lift.exact else None
+
+    def _map(self, work: Callable[[slice], T], n_centers: int, count: int | None = None) -> list[T]:
+        """Call `work` on slices of the rows, small enough to be compared with every centre."""
+        count = self.count if count is None else count
+        size = self.X.nnz // self.count // 4 if is_sparse(self.X) else self.X[0].size
+        parts = chunks(0, count, max(size, n_centers, 16))
+        if len(parts) <= 1:
+            return [*map(work, parts)]
+        with serial_blas():
+            blocks = map_blocks(
+                lambda start, stop: [*map(work, parts[start:stop])], len(parts), 2e6
+            )
+        return [result for block in blocks for result in block]
+
+    def _split(self, part: slice, centers: Floats) -> Split:
+        key = (part.start, part.stop)
+        if key not in self._inverted:
+            self._inverted[key] = InvertedIndex(self.comparison, self.X[part])
+        return self._inverted[key].split(centers)
+
+    def _block(self, part: slice, centers: Floats) -> Floats:
+        if not is_sparse(self.X):
+            return self.comparison.block(self.X[part], centers)
+        split = self._split(part, centers)
+        values = split.bounds()
+        linked = self.comparison.inner is not self.comparison.divergence
+        which, rows = np.nonzero((split.rough | linked) & (values < math.inf))
+        values[which, rows] = self.comparison.listed(self.X, centers, rows + part.start, which)
+        return values
+
+    def _nearest_exactly(self, part: slice | Indices, centers: Floats) -> tuple[Indices, Floats]:
+        if is_sparse(self.X):
+            assert isinstance(part, slice)
+            split = self._split(part, centers)
+            return _least_uncovered(split), self.comparison.link(split.bounds().min(axis=0))
+        values = self.comparison.block(self.X[part], centers)
+        labels, least = values.argmin(axis=0), values.min(axis=0)
+        lost = np.flatnonzero(least == math.inf)
+        if len(lost) and self.comparison.termwise is not None:
+            rows = lost + part.start if isinstance(part, slice) else part[lost]
+            masses = self.uncovered(rows, centers)
+            labels[lost] = masses.argmin(axis=0)
+            tied = (masses <= _TIED * masses.min(axis=0)).sum(axis=0) > 1
+            if tied.any():
+                index = InvertedIndex(self.comparison, dense(self.X[rows[tied]]))
+                labels[lost[tied]] = _least_uncovered(index.split(centers))
+        return labels, least
+
+
+def _least_uncovered(split: Split) -> Indices:
+    contending = split.uncovered <= _TIED * split.uncovered.min(axis=0)
+    return np.asarray(np.where(contending, split.finite, math.inf).argmin(axis=0))
