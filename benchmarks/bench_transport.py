@@ -32,19 +32,16 @@ def renyi_value(plan, cost, a, b, alpha, reg):
 def clarabel(cost, a, b, alpha, reg):
     import cvxpy as cp
 
-    plan, terms = cp.Variable(cost.size), cp.Variable(cost.size)
-    table = cp.reshape(plan, cost.shape, order="C")
-    # Scaled so that the entries are near 1, without which Clarabel fails.
-    constraints = [cp.sum(table, axis=1) == a * cost.size, cp.sum(table, axis=0) == b * cost.size]
-    constraints.append(cp.PowCone3D(plan, np.outer(a, b).ravel() * cost.size, terms, alpha))
-    objective = cost.ravel() @ plan / cost.size + reg * cp.log(cp.sum(terms) / cost.size) / (
-        alpha - 1
-    )
+    # Of the four ways tried to write this problem, the only one that Clarabel often solves.
+    plan = cp.Variable(cost.shape, nonneg=True)
+    power = cp.sum(cp.multiply(np.outer(a, b) ** (1 - alpha), cp.power(plan, alpha)))
+    objective = cp.sum(cp.multiply(cost, plan)) + reg * cp.log(power) / (alpha - 1)
+    margins = [cp.sum(plan, axis=1) == a, cp.sum(plan, axis=0) == b]
     try:
-        cp.Problem(cp.Minimize(objective), constraints).solve(cp.CLARABEL)
+        cp.Problem(cp.Minimize(objective), margins).solve(cp.CLARABEL, accept_unknown=True)
     except cp.SolverError:
         return None
-    return table.value / cost.size
+    return plan.value
 
 
 def pot_generic(cost, a, b, alpha, reg):

@@ -44,6 +44,9 @@ from .divergences import Symmetrized as Symmetrized
 from .divergences import Tsallis as Tsallis
 from .divergences import check_laws as check_laws
 from .divergences import pairwise as pairwise
+from .geometry import AffineSet as AffineSet
+from .geometry import Curve as Curve
+from .geometry import NotUniqueWarning as NotUniqueWarning
 from .geometry import centroid as centroid
 from .geometry import enclosing_ball as enclosing_ball
 from .geometry import intersect_spheres as intersect_spheres

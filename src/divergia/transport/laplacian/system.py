@@ -17,7 +17,8 @@ from divergia.transport.laplacian.products import eliminate_rows, reciprocal
 from divergia.transport.matrices import Matrix, Streamed
 
 # Up to this many columns, elimination costs no more than a few products with the matrix; and up
-# to this many, less than conjugate gradients that have proved slow. A batch is always eliminated.
+# to this many, less than conjugate gradients that must be exact or have proved slow.
+# A batch is always eliminated.
 ALWAYS_DIRECT = 48
 LARGEST_BATCHED = 128
 # Up to this many multiplications, n m^2, elimination takes over when conjugate gradients fail.
@@ -76,7 +77,9 @@ class Laplacian:
             deflation = border.vector / np.sqrt(border.corner)[:, None]
             side = side - border.vector * (border.end / border.corner)[:, None]
         dg = None
-        if n_problems == 1 and m > (LARGEST_BATCHED if tactics.slow else ALWAYS_DIRECT):
+        if n_problems == 1 and m > (
+            LARGEST_BATCHED if tactics.slow or not grain else ALWAYS_DIRECT
+        ):
             found, enough = iterate(self, side[0], deflation[0], tactics, forcing, grain)
             # The dual method, which sets a grain, gains from any step: it has a line search.
             if enough or grain or isinstance(self.weights, Streamed) or n * m * m > _LAST_RESORT:
