@@ -1,0 +1,90 @@
+"""The best path through a chain."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from divergia._core.arrays import Array, Floats, Indices, is_single_precision
+from divergia._core.errors import InfeasibleError
+from divergia._core.threads import map_blocks
+from divergia._core.validation import as_number, check_memory
+from divergia.graphical.lanes import WIDTH
+from divergia.graphical.scores import chain_scores
+from divergia.graphical.viterbi_kernel import decode
+
+
+def viterbi(unary: Array, pairwise: Array, *, q: float | None = None) -> tuple[Indices, Any]:
+    """Maximise sum_t unary[t, x_t] + sum_t pairwise[x_t, x_(t+1)], and return (path, score).
+
+    Parameters
+    ----------
+    unary : array of shape (..., T, K)
+    pairwise : array of shape (K, K), or (..., T - 1, K, K), or (..., 1, K, K)
+        Rows are the state left, and columns the state entered. Leading axes broadcast.
+    q : float, optional
+        If given, both arrays hold non-negative factors, and the path maximises their q-product.
+        The score is then the sum of their log_q. Without it they hold additive scores, whose best
+        path is the same for every q.
+
+    An entry of -inf forbids that state or move, in either form. A factor of 0 does so only for
+    q >= 1. Among tied paths, the one with the lowest last state wins, and so on backwards.
+
+    Raises
+    ------
+    InfeasibleError
+        If every path of some chain is forbidden.
+
+    Examples
+    --------
+    >>> path, score = viterbi([[2, 0], [0, 1], [2, 0]], [[0, -1], [-1, 0]])
+    >>> path.tolist(), float(score)
+    ([0, 0, 0], 4.0)
+    """
+    nodes, moves = chain_scores(unary, pairwise, None if q is None else as_number(q, "q"))
+    paths, scores = best_paths(nodes, moves)
+    if is_single_precision(unary) and is_single_precision(pairwise):
+        with np.errstate(over="ignore"):
+            return paths, scores.astype(np.float32)[()]
+    return paths, scores[()]
+
+
+def best_paths(unary: Floats, pairwise: Floats) -> tuple[Indices, Floats]:
+    """Decode checked scores, of shapes (..., T, K) and (..., T - 1 or 1, K, K)."""
+    steps, n = unary.shape[-2:]
+    leading = unary.shape[:-2], pairwise.shape[:-3]
+    try:
+        batch = np.broadcast_shapes(*leading) if leading[1] else leading[0]
+    except ValueError:
+        raise ValueError(
+            f"the batch shapes of unary and pairwise must broadcast, got {leading[0]} and "
+            f"{leading[1]}"
+        ) from None
+    count = math.prod(batch)
+    check_memory(8.0 * steps * (n + count), "decoding", "decode fewer or shorter chains")
+    sources = np.zeros((*batch, 2), np.intp)
+    for k, shape in enumerate(leading):
+        if shape:
+            sources[..., k] = np.arange(math.prod(shape)).reshape(shape)
+    tables = (
+        read_only(unary).reshape(math.prod(leading[0]), steps, n),
+        read_only(pairwise).reshape(math.prod(leading[1]), *pairwise.shape[-3:]),
+        sources.reshape(count, 2),
+    )
+    paths, scores = np.empty((count, steps), np.intp), np.empty(count)
+
+    def work(start: int, stop: int) -> None:
+        decode(start, stop, *tables, np.empty(steps * n + WIDTH), paths, scores)
+
+    map_blocks(work, count, steps * (10 + n * (2 + n / 30)))
+    if math.isnan(scores.max(initial=0.0)):
+        place = np.argwhere(np.isnan(scores).reshape(batch))[0].tolist()
+        raise InfeasibleError(f"every path is forbidden{f' in chain {place}' if place else ''}")
+    return paths.reshape(*batch, steps), scores.reshape(batch)
+
+
+def read_only(array: Floats) -> Floats:
+    """Return a contiguous view that cannot be written, so that one compiled kernel serves all."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
