@@ -97,7 +97,7 @@ def loss():
     # GeomLoss has no tolerance to set, and does not reach the finer accuracies.
     levels = [
         (1e-2, 1e-2, rough),
-        (1e-4, 1e-4, {"OTT-JAX float32, threshold 1e-4": partial(ott, 1e-4, False)}),
+        (3e-5, 1e-4, {"OTT-JAX float32, threshold 1e-4": partial(ott, 1e-4, False)}),
         (1e-9, 1e-8, {"OTT-JAX float64, threshold 1e-9": partial(ott, 1e-9, True)}),
     ]
     for tol, allowed, peers in levels:
