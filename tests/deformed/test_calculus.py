@@ -77,6 +77,21 @@ def test_the_slope_at_zero_is_infinite_only_in_rows_that_count(entropy):
     assert p.grad.tolist() == [[pytest.approx(0), pytest.approx(0), math.inf], [0, 0, 0]]
 
 
+@pytest.mark.parametrize(
+    ("factors", "q", "slopes"),
+    [
+        ([0, 2, 3], 0, [1, 1, 1]),
+        ([0, 4], 0.5, [math.inf, 0.5]),
+        ([0, 0, 1], 0.5, [0, 0, 0]),
+        ([0, 2, 3], 1, [6, 0, 0]),
+        ([0, 2], 2, [0, 0]),
+    ],
+)
+def test_a_zero_factor_gives_no_nan_gradient(factors, q, slopes):
+    x = torch.tensor(factors, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.grad(q_product(x, q), x)[0].tolist() == pytest.approx(slopes)
+
+
 def test_batches_and_precision():
     p = np.full((4, 3), 0.25, np.float32)
     for function in (q_product, tsallis_entropy, renyi_entropy):

@@ -58,6 +58,13 @@ def test_first_and_second_derivatives(q):
     assert torch.autograd.gradgradcheck(lambda s: q_softmax(s, q, axis=0), scores)
 
 
+@pytest.mark.parametrize("q", [0, 0.3, 0.5])
+def test_derivatives_of_a_sparse_row(q):
+    scores = torch.tensor(np.random.default_rng(2).normal(0, 1.5, 90), requires_grad=True)
+    assert 1 < (q_softmax(scores, q) > 0).sum() < 11
+    assert torch.autograd.gradcheck(lambda s: q_softmax(s, q), scores)
+
+
 @pytest.mark.parametrize("q", [0, 0.5, 1, 2])
 def test_masked_scores_get_no_mass_and_no_gradient(q):
     scores = torch.tensor([0.0, -math.inf, 0.5], dtype=torch.float64, requires_grad=True)

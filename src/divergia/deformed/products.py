@@ -1,6 +1,7 @@
 """The q-product and its inverse."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,7 +16,7 @@ def q_product(factors: Array, q: float, *, axis: int = -1) -> Array:
 
     The sum is clipped once, by `exp_q`: to 0 for q < 1, and to +inf for q > 1. A fold of binary
     q-products clips at each step, and so depends on the order. For q < 1 a zero factor need not
-    give zero.
+    give zero. For q != 1, an answer of 0 or +inf has gradient 0.
 
     Examples
     --------
@@ -30,11 +31,16 @@ def q_product(factors: Array, q: float, *, axis: int = -1) -> Array:
     rows = axis_last(array, "factors", axis)
     if rows.shape[-1] == 0 or (q == 1 and (rows == 0).any()):
         return in_precision_of(_plain_product(rows), factors)
-    logs = axis_last(_finite_log_q(array, "factors", q), "factors", axis)
+    _check_range(array, "factors", q)
     place = (xp.argmin if q < 1 else xp.argmax)(rows, axis=-1, keepdims=True)
     leads = xp.arange(rows.shape[-1], device=rows.device) == place
-    lead, rest = xp.where(leads, rows, 0.0).sum(-1), xp.where(leads, 0.0, logs).sum(-1)
-    return in_precision_of(_shifted(lead, rest, q), factors)
+
+    def product(skipped: Array) -> Array:
+        kept = xp.where(skipped[..., None], 1.0, rows)
+        rest = log_q(xp.where(leads, 1.0, kept), q).sum(-1)
+        return _shifted(xp.where(leads, kept, 0.0).sum(-1), rest, q)
+
+    return in_precision_of(_flat_where_clipped(product, rows[..., 0]), factors)
 
 
 def q_quotient(x: Array, y: Array, q: float) -> Array:
@@ -68,8 +74,23 @@ def q_quotient(x: Array, y: Array, q: float) -> Array:
     if q == 1:
         with np.errstate(divide="ignore", over="ignore"):
             return in_precision_of(top / bottom, x, y)
-    _finite_log_q(top, "x", q)
-    return in_precision_of(_shifted(top, -_finite_log_q(bottom, "y", q), q), x, y)
+    _check_range(top, "x", q)
+    _check_range(bottom, "y", q)
+
+    def quotient(skipped: Array) -> Array:
+        return _shifted(xp.where(skipped, 1.0, top), -log_q(xp.where(skipped, 1.0, bottom), q), q)
+
+    return in_precision_of(_flat_where_clipped(quotient, top), x, y)
+
+
+def _flat_where_clipped(function: Callable[[Array], Array], like: Array) -> Array:
+    """Evaluate `function`, and keep answers of 0 and inf out of the graph, where they give NaN."""
+    xp = namespace(like)
+    result = function(xp.zeros_like(like, dtype=xp.bool))
+    clipped = (result == 0) | (result == math.inf)
+    if getattr(result, "requires_grad", False) and clipped.any():
+        return xp.where(clipped, result.detach(), function(clipped))
+    return result
 
 
 def _plain_product(rows: Array) -> Array:
@@ -80,11 +101,9 @@ def _plain_product(rows: Array) -> Array:
     return xp.where(overflowed, 1.0, others) * xp.where(zero, rows, 1.0).prod(-1)
 
 
-def _finite_log_q(x: Array, name: str, q: float) -> Array:
-    logs = log_q(x, q)
-    overflowed = (x > 0) & (abs(logs) == math.inf)
+def _check_range(x: Array, name: str, q: float) -> None:
+    overflowed = (x > 0) & (abs(log_q(x, q)) == math.inf)
     refuse_where(overflowed, x, name, f"must have a log_q that a float can hold at q = {q:g}")
-    return logs
 
 
 def _shifted(lead: Array, rest: Array, q: float) -> Array:

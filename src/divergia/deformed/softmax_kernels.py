@@ -19,6 +19,8 @@ from divergia.deformed.elementary import box_cox, box_cox_inverse
 # Newton's method takes under ten steps for q >= 0. Below that it may have to bisect to the end.
 MOST_STEPS = 200
 TOLERANCE = 1e-14
+# A row with fewer than one entry in this many on its support is cheaper to gather than to sweep.
+_SPARSE = 8
 
 
 def softmax_rows(scores: Array, q: float) -> tuple[Array, bool]:
@@ -75,6 +77,14 @@ def next_level(
 @loop
 def _heights(gaps: Floats, count: int, scale: float, power: float, u: Floats, w: Floats) -> Any:
     total = slope = 0.0
+    if power == 0.5:
+        # The commonest sparse order needs no logarithm.
+        for i in range(count):
+            root = scalar.maximum(1.0 + 0.5 * scale * gaps[i], 0.0)
+            u[i], w[i] = root * root, root
+            total += root * root
+            slope += root
+        return total, slope
     for i in range(count):
         height, rate = height_and_slope(scalar, scale * gaps[i], power)
         u[i], w[i] = height, rate
@@ -107,10 +117,11 @@ def _forward(start: int, stop: int, scores: Array, power: float, p: Array) -> bo
             return False
         floor, kept = -1.0 / power if power > 0 else -math.inf, np.uint64(0)
         for i in range(n):
-            gap = scores[row, i] - top
-            gaps[kept], places[kept] = gap, i
-            kept += np.uint64(gap > floor)
+            places[kept] = i
+            kept += np.uint64(scores[row, i] - top > floor)
         count: Any = np.int64(kept)
+        for i in range(count):
+            gaps[i] = scores[row, places[i]] - top
 
         level, low, high = 0.0, 0.0, math.log(count) + TOLERANCE
         total = slope = 1.0
@@ -142,9 +153,27 @@ def _forward(start: int, stop: int, scores: Array, power: float, p: Array) -> bo
 @kernel
 def _backward(start: int, stop: int, p: Array, upstream: Array, q: float, slopes: Array) -> None:
     n = p.shape[1]
-    w = np.empty(n)
+    w, places = np.empty(n), np.empty(n, np.uint64)
     for row in range(start, stop):
         total = mean = 0.0
+        count = 0
+        for i in range(n):
+            count += p[row, i] > 0
+            slopes[row, i] = 0.0
+        if count * _SPARSE < n:
+            count = 0
+            for i in range(n):
+                if p[row, i] > 0:
+                    places[count], w[count] = i, p[row, i]
+                    count += 1
+            for k in range(count):
+                w[k] = scalar.exp(q * scalar.log(w[k]))
+            for k in range(count):
+                total += w[k]
+                mean += w[k] * upstream[row, places[k]]
+            for k in range(count):
+                slopes[row, places[k]] = w[k] * (upstream[row, places[k]] - mean / total)
+            continue
         for i in range(n):
             inside = p[row, i] > 0
             log_p = scalar.log(scalar.where(inside, np.float64(p[row, i]), 1.0))
