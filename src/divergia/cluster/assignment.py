@@ -7,16 +7,17 @@ the limit of the ranking as the zeros are approached.
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from divergia._core.arrays import Floats, Indices
-from divergia._core.threads import map_blocks, serial_blas
+from divergia._core.threads import serial_blas
 from divergia.cluster.screen import Screen
 from divergia.neighbors.comparison import Comparison, Points, dense, is_sparse
-from divergia.neighbors.inputs import chunks
+from divergia.neighbors.inputs import chunks, map_chunks
 from divergia.neighbors.panels import packer_for
 from divergia.neighbors.sparse import InvertedIndex, Split
 
@@ -104,14 +105,9 @@ class Rows:
         """Call `work` on slices of the rows, small enough to be compared with every centre."""
         count = self.count if count is None else count
         size = self.X.nnz // self.count // 4 if is_sparse(self.X) else self.X[0].size
-        parts = chunks(0, count, max(size, n_centers, 16))
-        if len(parts) <= 1:
-            return [*map(work, parts)]
-        with serial_blas():
-            blocks = map_blocks(
-                lambda start, stop: [*map(work, parts[start:stop])], len(parts), 2e6
-            )
-        return [result for block in blocks for result in block]
+        parts = chunks(0, count, 2 * max(size, n_centers, 16))
+        with serial_blas() if len(parts) > 1 else nullcontext():
+            return map_chunks(work, parts)
 
     def _split(self, part: slice, centers: Floats) -> Split:
         key = (part.start, part.stop)

@@ -14,9 +14,11 @@ from divergia.divergences.kernels import read_only
 from divergia.geometry import Averaging
 from divergia.neighbors.comparison import Points, dense, is_sparse
 from divergia.neighbors.inputs import chunks
+from divergia.neighbors.lanes import CACHE_LINE, prefetch
 
 # A running sum is started afresh once this many times its size has passed through it.
 _MOST_TURNOVER = 100.0
+_LOOK_AHEAD = 6
 
 
 class Rule(Protocol):
@@ -67,7 +69,7 @@ class Means:
     """Centroids from sums of sufficient statistics, which follow the rows that change cluster.
 
     Subtracting a row can cancel a sum's digits, and a bin that should be exactly empty must be so.
-    So each sum tracks the magnitudes that it holds and that have passed through it.
+    So each sum tracks the magnitudes that have arrived and left.
 
     Attributes
     ----------
@@ -83,7 +85,7 @@ class Means:
             not is_sparse(X) and np.shares_memory(first, X[0]),
         )
         self._labels = np.full(len(weights), -1)
-        self._sums = np.zeros((n_clusters, 3, math.prod(self._shape)))
+        self._sums = np.zeros((n_clusters, 4, math.prod(self._shape)))
         self._sparse = None
         if is_sparse(X) and not np.any(averaging.statistics(np.zeros((1, 1)))):
             # Empty bins add nothing, so only the occupied ones are mapped.
@@ -112,12 +114,13 @@ class Means:
     @np.errstate(invalid="ignore")
     def _follow(self, labels: Indices) -> Floats:
         self._transfer(np.flatnonzero(labels != self._labels), self._labels, labels)
-        worn = np.asarray(~(self._sums[:, 2] <= _MOST_TURNOVER * self._sums[:, 1]).all(axis=1))
+        arrived, left = self._sums[:, 1], self._sums[:, 3]
+        worn = np.asarray(~(arrived <= _MOST_TURNOVER * (arrived - left)).all(axis=1))
         if worn.any():
             self._sums[worn] = 0.0
             self._transfer(np.flatnonzero(worn[labels]), np.full(len(labels), -1), labels)
         self._labels = labels
-        return self._sums[:, 0]
+        return self._sums[:, 0] - self._sums[:, 2]
 
     def _transfer(self, rows: Indices, sources: Indices, targets: Indices) -> None:
         """Move rows between clusters; a source of -1 is none."""
@@ -149,14 +152,17 @@ def _add(
     targets: Indices,
     sums: Floats,
 ) -> None:
-    """Update each cluster's sum, its sum of magnitudes, and its turnover."""
+    """Add to each cluster's sums of what arrived, its magnitudes, what left, and its magnitudes."""
+    size = statistics.shape[1]
     for i in range(len(places)):
-        row = statistics[places[i]]
-        for cluster, sign in ((sources[i], -1.0), (targets[i], 1.0)):
-            if cluster >= 0:
-                weight = weights[i]
-                for k in range(len(row)):
-                    share = weight * row[k]
-                    sums[cluster, 0, k] += sign * share
-                    sums[cluster, 1, k] += sign * abs(share)
-                    sums[cluster, 2, k] += abs(share)
+        # The rows that move are scattered in memory, so ask for each a little ahead.
+        ahead = places[min(i + _LOOK_AHEAD, len(places) - 1)] * size
+        for k in range(0, min(size + 7, 256), CACHE_LINE // 8):
+            prefetch(statistics, ahead + k)
+        row, weight = statistics[places[i]], weights[i]
+        for part in range(0, 4 if sources[i] >= 0 else 2, 2):
+            cluster = sources[i] if part else targets[i]
+            totals, magnitudes = sums[cluster, part], sums[cluster, part + 1]
+            for k in range(len(row)):
+                totals[k] += weight * row[k]
+                magnitudes[k] += weight * abs(row[k])

@@ -11,10 +11,12 @@ from divergia._core.compilation import formula, lean_kernel
 from divergia._core.threads import map_blocks
 from divergia.neighbors.comparison import Points
 from divergia.neighbors.lanes import (
+    CACHE_LINE,
     HEIGHT,
     WIDTH,
     lowest_lane,
     multiply_tile,
+    prefetch,
     two_smallest,
 )
 from divergia.neighbors.panels import Packer, Singles, Words, aligned, infinite_lanes
@@ -34,7 +36,7 @@ class Screen:
 
         def work(*operands: Any) -> None:
             room = aligned((2, WIDTH)), np.empty(WIDTH, np.int32)
-            arguments = (*operands, self._panels.slack, tiles.slack, *room, labels, bounds)
+            arguments: Any = (*operands, self._panels.slack, tiles.slack, *room, labels, bounds)
             _nearest(*arguments)
 
         self._map(work, tiles, len(centers))
@@ -68,7 +70,13 @@ def _multiply(
     marked: bool,
     products: Singles,
 ) -> None:
+    # The next panel comes from memory a few levels at a time, while this one is at work.
+    depth = panels.shape[1]
+    ahead, step = (p + 1) * depth * WIDTH, min(1 + depth * HEIGHT // count, 16) * WIDTH
     for first in range(0, count, HEIGHT):
+        for place in range(ahead, ahead + step, CACHE_LINE // 4):
+            prefetch(panels, place)
+        ahead += step
         multiply_tile(panels, p, tiles, first, products, first)
     for j in range(count if marked else 0):
         lanes = infinite_lanes(row_empties, p, center_empties, j, fatal)

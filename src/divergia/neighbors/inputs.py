@@ -1,7 +1,8 @@
 """What the estimators of search and clustering accept, checked once."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -9,16 +10,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from divergia._core.arrays import is_tensor, to_numpy
-from divergia._core.threads import map_blocks
+from divergia._core.threads import map_blocks, thread_count
 from divergia._core.validation import as_floats, check_choice, check_memory
 from divergia.divergences import Divergence, as_divergence
 from divergia.divergences.domains import CONE, SIMPLEX
 from divergia.divergences.flat import SIDES
 from divergia.neighbors.comparison import Comparison, Points, is_sparse
 
+T = TypeVar("T")
+
 _PRECISIONS = [np.float64, np.float32]
 # Entries handled at once by a pass over the rows, which bounds its temporaries.
-_CHUNK_ENTRIES = 1 << 18
+_CHUNK_ENTRIES = 1 << 19
 # Sparse rows with at least this share of their bins occupied are handled faster as dense ones.
 _DENSE_ENOUGH = 0.1
 
@@ -27,6 +30,24 @@ def chunks(start: int, stop: int, point_size: int, multiple: int = 1) -> list[sl
     """Cut a range of rows into slices of bounded size, of a length that `multiple` divides."""
     step = multiple * math.ceil(_CHUNK_ENTRIES / point_size / multiple)
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def map_chunks(work: Callable[[slice], T], parts: list[slice]) -> list[T]:
+    """Call `work` on each of `chunks`, on all threads.
+
+    The pool keeps the arrays of a nested job until one of its threads is idle. Going in waves
+    lets it drop them, where one long job would keep the temporaries of every chunk.
+    """
+
+    def run(start: int, stop: int, wave: list[slice]) -> list[T]:
+        return [*map(work, wave[start:stop])]
+
+    if len(parts) <= 1:
+        return [*map(work, parts)]
+    step = 2 * thread_count()
+    waves = (parts[first : first + step] for first in range(0, len(parts), step))
+    blocks = (block for wave in waves for block in map_blocks(run, len(wave), 1e6, wave))
+    return [result for block in blocks for result in block]
 
 
 class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
@@ -113,7 +134,8 @@ def _in_domain(points: Points, divergence: Divergence) -> Points:
         return points
 
     def check(start: int, stop: int) -> None:
-        for rows in chunks(start, stop, points.shape[1]):
+        # Shorter chunks stay in cache between the checks.
+        for rows in chunks(start, stop, 8 * points.shape[1]):
             divergence.validate(points[rows], "X")
 
     try:

@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 # Rows in a panel: two vector registers. With a tile's height, the sums fill twelve of them.
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 HEIGHT = 6
+CACHE_LINE = 64
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
@@ -92,6 +93,21 @@ def lanes_within(context: Any, values: Any, row: Any, limits: Any, place: Any) -
         return builder.zext(builder.bitcast(flags, ir.IntType(WIDTH)), _INDEX)
 
     return types.int64(values, types.int64, limits, types.int64), emit
+
+
+@_instruction
+def prefetch(context: Any, values: Any, place: Any) -> Any:
+    """Start to bring the line of values.flat[place] into the cache. Any place is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values, place = _unpack(context, builder, signature, args)
+        word, address = ir.IntType(32), cgutils.voidptr_t
+        kind = ir.FunctionType(ir.VoidType(), [address, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        entry = builder.bitcast(builder.gep(values.data, [place]), address)
+        builder.call(hint, [entry, word(0), word(3), word(1)])
+
+    return types.void(values, types.int64), emit
 
 
 @_instruction

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from divergia._core import scalar
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import formula, lean_kernel
-from divergia._core.threads import map_blocks
 from divergia.neighbors.comparison import Comparison, Points, dense
-from divergia.neighbors.inputs import chunks
-from divergia.neighbors.lanes import HEIGHT, WIDTH
+from divergia.neighbors.inputs import chunks, map_chunks
+from divergia.neighbors.lanes import CACHE_LINE, HEIGHT, WIDTH
 from divergia.neighbors.lifts import Lift, lift_of
 
 Singles = NDArray[np.float32]
@@ -25,7 +24,6 @@ Words = NDArray[np.uint64]
 _SAMPLE = 256
 # A point with a longer vector could overflow float32, and a length this short covers underflow.
 _LONGEST, _SHORTEST = 1e16, 1e-15
-_CACHE_LINE = 64
 
 
 class Panels(NamedTuple):
@@ -88,19 +86,16 @@ class Packer:
         scale = self.unit**-0.5
 
         @np.errstate(all="ignore")
-        def fill(start: int, stop: int) -> bool:
-            gappy = False
-            for part in chunks(start * members, min(stop * members, count), self.depth, members):
-                chunk = dense(points[part if order is None else order[part]])
-                offsets, vectors, sizes, empty = self.lift.factors(chunk, argument)
-                factors = offsets, np.ascontiguousarray(vectors), sizes, scale, self.lift.blur
-                _fill(*factors, is_row, part.start // members, panels.entries, panels.slack)
-                if empty.size:
-                    _mark(empty, part.start // members, panels.empties)
-                    gappy = True
-            return gappy
+        def fill(part: slice) -> bool:
+            chunk = dense(points[part if order is None else order[part]])
+            offsets, vectors, sizes, empty = self.lift.factors(chunk, argument)
+            factors = offsets, np.ascontiguousarray(vectors), sizes, scale, self.lift.blur
+            _fill(*factors, is_row, part.start // members, panels.entries, panels.slack)
+            if empty.size:
+                _mark(empty, part.start // members, panels.empties)
+            return bool(empty.size)
 
-        gappy = any(map_blocks(fill, groups, 2.0 * members * self.depth))
+        gappy = any(map_chunks(fill, chunks(0, count, self.depth, members)))
         if order is not None:
             group, lane = np.divmod(np.flatnonzero(order < 0), members)
             panels.entries[group, -2, lane] = math.inf
@@ -126,8 +121,8 @@ def packer_for(comparison: Comparison, X: Points) -> Packer | None:
 def aligned(shape: tuple[int, ...]) -> Singles:
     """Allocate float32 so that no load or store of a vector straddles two cache lines."""
     size = 4 * math.prod(shape)
-    room = np.empty(size + _CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % _CACHE_LINE :][:size].view(np.float32).reshape(shape)
+    room = np.empty(size + CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][:size].view(np.float32).reshape(shape)
 
 
 @lean_kernel
