@@ -105,7 +105,7 @@ class Rows:
         """Call `work` on slices of the rows, small enough to be compared with every centre."""
         count = self.count if count is None else count
         size = self.X.nnz // self.count // 4 if is_sparse(self.X) else self.X[0].size
-        parts = chunks(0, count, 2 * max(size, n_centers, 16))
+        parts = chunks(0, count, 4 * max(size, n_centers, 16))
         with serial_blas() if len(parts) > 1 else nullcontext():
             return map_chunks(work, parts)
 

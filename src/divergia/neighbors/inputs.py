@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _PRECISIONS = [np.float64, np.float32]
 # Entries handled at once by a pass over the rows, which bounds its temporaries.
-_CHUNK_ENTRIES = 1 << 19
+_CHUNK_ENTRIES = 1 << 20
 # Sparse rows with at least this share of their bins occupied are handled faster as dense ones.
 _DENSE_ENOUGH = 0.1
 
@@ -135,7 +135,7 @@ def _in_domain(points: Points, divergence: Divergence) -> Points:
 
     def check(start: int, stop: int) -> None:
         # Shorter chunks stay in cache between the checks.
-        for rows in chunks(start, stop, 8 * points.shape[1]):
+        for rows in chunks(start, stop, 16 * points.shape[1]):
             divergence.validate(points[rows], "X")
 
     try:
