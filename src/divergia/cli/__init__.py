@@ -17,11 +17,7 @@ from typing import NoReturn
 from divergia import __version__
 from divergia._core.errors import ConvergenceError
 
-_COMMANDS = (
-    "transport",
-    "neighbors",
-    "cluster",
-)
+_COMMANDS = ("transport", "flows", "neighbors", "cluster", "factorize", "embed")
 
 
 class _Parser(argparse.ArgumentParser):

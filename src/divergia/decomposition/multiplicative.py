@@ -1,0 +1,202 @@
+"""Multiplicative updates with momentum, fused into one pass over the rows.
+
+For each row the pass updates its code, and then adds the row's share to the two sums that update
+the components. After Hien, Leplat and Gillis, "Block majorization minimization with
+extrapolation and application to beta-NMF" (arXiv 2401.06646).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from divergia._core import scalar
+from divergia._core.arrays import Floats
+from divergia._core.compilation import lean_kernel
+from divergia._core.threads import map_blocks
+from divergia.decomposition.alternation import Pace
+from divergia.decomposition.lanes import combine, row_loop, scatter, zero_table
+from divergia.decomposition.loss import Entries, Loss, fill_model, fill_slopes, raise_to, row_loss
+from divergia.decomposition.priors import Penalty, RowPenalty, balance, penalty_of_row
+from divergia.decomposition.rows import Rows, load_row
+
+# While iterating, no entry falls below this share of its row's largest: 0 could never grow again.
+FLOOR = 1e-16
+
+
+@row_loop
+def multiply(
+    s: float, t: float, penalty: RowPenalty, entries: Floats, pull: Floats, push: Floats
+) -> None:
+    """Move a row of a factor to the minimum of a bound that touches the loss there.
+
+    `pull` and `push` hold those slopes, summed against the other factor. `pull` becomes the
+    factor by which each entry grew.
+    """
+    width = len(entries)
+    # Jensen's inequality bounds each convex part of the loss, and its tangent each concave part.
+    rise = s + t - 1 if (s + t - 1) * s > 0 else 0.0
+    fall = t - 1 if (t - 1) * s < 0 else 0.0
+    if penalty.strength > 0:
+        per = 1.0 if s == 0 else 1 / s
+        for k in range(width):
+            if penalty.allowed[k] > 0:
+                base = max(entries[k], 1e-100)
+                entries[k] = balance(penalty, k, base, per * push[k], per * pull[k], rise, fall)
+                pull[k] = entries[k] / base
+        return
+    for k in range(width):
+        pull[k] = scalar.where(push[k] > 0, pull[k] / push[k], -scalar.inf if s == 0 else 0.0)
+    if s == 0:
+        for k in range(width):
+            pull[k] = scalar.exp_bounded(pull[k])
+    else:
+        # For 0 <= beta < 1 the full step overshoots the bound's minimum, but still descends.
+        raise_to(pull, width, 1.0 if s == 1 and -1 <= t <= 1 else 1 / (rise - fall))
+    for k in range(width):
+        entries[k] *= pull[k]
+
+
+@row_loop
+def _lift(entries: Floats, growth: Floats, allowed: Floats, revival: float) -> None:
+    """Raise small entries that want to grow, which would take many updates to matter again.
+
+    Nothing wants to grow at a minimum, so this moves none.
+    """
+    peak = 0.0
+    for k in range(len(entries)):
+        peak = scalar.running_max(peak, entries[k])
+    for k in range(len(entries)):
+        least = scalar.maximum(revival * scalar.minimum(growth[k] - 1, 1.0), FLOOR)
+        entries[k] = allowed[k] * scalar.maximum(entries[k], least * peak)
+
+
+@row_loop
+def _leap(entries: Floats, previous: Floats, momentum: float) -> None:
+    """Move `entries` on along their last change, keeping their old values in `previous`."""
+    for k in range(len(entries)):
+        now, change = entries[k], entries[k] - previous[k]
+        previous[k] = now
+        # A falling entry moves in 1 / entry, so that it cannot cross 0.
+        falling = now * (now / (now - momentum * change))
+        entries[k] = scalar.where(momentum * change >= 0, now + momentum * change, falling)
+
+
+@row_loop
+def sum_slopes(
+    loss: Loss, table: Floats, totals: Floats, code: Floats, row: Entries, n: int, sums: Floats
+) -> None:
+    """Set sums[0] and sums[1] to a code's pull and push. `totals` is empty if zeros are listed."""
+    fill_model(table, code, row, n)
+    fill_slopes(loss.s, loss.t, row, n)
+    combine(table, row.columns, n, row.pull, sums[0])
+    if len(totals) == 0:
+        combine(table, row.columns, n, row.push, sums[1])
+    for k in range(len(totals)):
+        sums[1, k] = totals[k]
+
+
+@row_loop
+def unlisted_total(totals: Floats, code: Floats, n: int, n_columns: int) -> float:
+    total = 0.0
+    for k in range(len(totals) if n < n_columns else 0):
+        total += totals[k] * code[k]
+    return total
+
+
+def column_totals(rows: Rows, table: Floats) -> Floats:
+    """Return the `totals` that the passes take."""
+    return np.ones(len(table)) @ table if rows.implicit else np.empty(0)
+
+
+class Multiplicative:
+    """The two halves of an iteration, for any power divergence."""
+
+    def __init__(self, rows: Rows, loss: Loss, penalties: tuple[Penalty, Penalty]) -> None:
+        self.rows, self.loss, self.penalties = rows, loss, penalties
+        # Below degree 1 the small entries of the data weigh most, and a long jump swamps them.
+        self.revival = 0.2 if loss.degree >= 1 else 1e-3
+
+    def update_codes(
+        self, codes: Floats, previous: Floats, table: Floats, pace: Pace, measure: bool
+    ) -> tuple[float, Any]:
+        """Update every code. Return their loss if asked to `measure`, and the sums over rows."""
+        rows, width = self.rows, table.shape[1]
+        fixed = rows, self.loss, self.penalties[0], table, column_totals(rows, table)
+
+        def block(start: int, stop: int) -> tuple[float, Floats, Floats]:
+            pull = zero_table(*table.shape)
+            push = zero_table(1 if rows.implicit else len(table), width)
+            room = Entries.empty(len(table)), zero_table(2, width)
+            moving = codes[start:stop], previous[start:stop], pace
+            return _pass(start, *fixed, *moving, measure, *room, pull, push), pull, push
+
+        (value, pull, push), *others = rows.map(block, width / 5)
+        for other in others:
+            value += other[0]
+            pull += other[1]
+            push += other[2]
+        return value, (pull, push)
+
+    def update_table(self, table: Floats, previous: Floats, sums: Any, pace: Pace) -> None:
+        """Update the components from the sums, and leap ahead."""
+        cost = table.shape[1] * (200 if self.penalties[1].strength else 1)
+        fixed = self.loss.s, self.loss.t, self.penalties[1]
+        map_blocks(_update_table, len(table), cost, *fixed, table, previous, pace, *sums)
+
+
+@lean_kernel
+def _pass(
+    start: int,
+    rows: Rows,
+    loss: Loss,
+    penalty: Penalty,
+    table: Floats,
+    totals: Floats,
+    codes: Floats,
+    previous: Floats,
+    pace: Pace,
+    measure: bool,
+    row: Entries,
+    sums: Floats,
+    pull: Floats,
+    push: Floats,
+) -> float:
+    value = 0.0
+    for i in range(len(codes)):
+        n, code = load_row(rows, start + i, row), codes[i]
+        own = penalty_of_row(penalty, start + i)
+        _leap(code, previous[i], pace.momentum)
+        sum_slopes(loss, table, totals, code, row, n, sums)
+        multiply(loss.s, loss.t, own, code, sums[0], sums[1])
+        _lift(code, sums[0], own.allowed, pace.revival)
+        fill_model(table, code, row, n)
+        if measure:
+            value += row_loss(loss, row, n, unlisted_total(totals, code, n, len(table)))
+        fill_slopes(loss.s, loss.t, row, n)
+        scatter(pull, row.columns, n, row.pull, code)
+        if rows.implicit:
+            for k in range(len(code)):
+                push[0, k] += code[k]
+        else:
+            scatter(push, row.columns, n, row.push, code)
+    return value
+
+
+@lean_kernel
+def _update_table(
+    start: int,
+    stop: int,
+    s: float,
+    t: float,
+    penalty: Penalty,
+    table: Floats,
+    previous: Floats,
+    pace: Pace,
+    pull: Floats,
+    push: Floats,
+) -> None:
+    for j in range(start, stop):
+        own = penalty_of_row(penalty, j)
+        multiply(s, t, own, table[j], pull[j], push[min(j, len(push) - 1)])
+        _lift(table[j], pull[j], own.allowed, pace.revival)
+        _leap(table[j], previous[j], pace.momentum)

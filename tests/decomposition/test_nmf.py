@@ -1,0 +1,192 @@
+"""NMF against closed forms, the conditions for a minimum, and scikit-learn."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import decomposition
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.estimator_checks import check_estimator
+
+from divergia.decomposition import NMF, DictionaryLearning, Prior
+from divergia.divergences import Beta, as_divergence
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+NAMES = "kl itakura-saito hellinger beta:2 beta:1.5 beta:0.5 beta:3 beta:-0.5 alpha:-3 tsallis:0.7"
+
+
+def noisy(rows=30, columns=17, rank=3, seed=0):
+    rng = np.random.default_rng(seed)
+    exact = rng.gamma(1, size=(rows, rank)) @ rng.gamma(1, size=(rank, columns))
+    return exact * rng.gamma(20, 1 / 20, exact.shape)
+
+
+def slopes(model, X, fitted):
+    divergence = as_divergence(model.divergence)
+    if model.side == "right":
+        return divergence.gradients(X, fitted)[1], divergence(X, fitted).sum()
+    return divergence.gradients(fitted, X)[0], divergence(fitted, X).sum()
+
+
+def assert_stationary(factor, gradient, tol):
+    assert gradient.min() > -tol
+    assert abs(factor * gradient).max() < tol
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("name", NAMES.split())
+def test_both_factors_are_stationary_under_weights(name, side):
+    X, weights = noisy(), np.random.default_rng(1).uniform(0.5, 2, (30, 17))
+    model = NMF(3, divergence=name, side=side, tol=1e-11, max_iter=20000, random_state=0)
+    W = model.fit_transform(X, weights=weights)
+    H = model.components_
+    gradient = weights * slopes(model, X, W @ H)[0]
+    size = (abs(gradient) @ H.T).max()
+    assert_stationary(W, gradient @ H.T, 1e-6 * size)
+    assert_stationary(H, W.T @ gradient, 2e-3 * size)
+    assert (np.diff(model.loss_curve_) <= 0).all()
+    assert_array_equal(W, model.transform(X, weights=weights))
+
+
+@pytest.mark.parametrize("index", [0, 0.5, 1, 1.5, 2])
+@pytest.mark.parametrize(("name", "side"), [("kl", "right"), ("kl", "left"), ("beta:2", "right")])
+def test_priors_balance_the_loss(name, side, index):
+    X, priors = noisy(), [Prior(0.3, index, 0.5), Prior(0.7, index, np.linspace(0.1, 1, 17))]
+    model = NMF(4, divergence=name, side=side, prior_W=priors[0], prior_H=priors[1], tol=1e-12)
+    W = model.set_params(random_state=0, max_iter=20000).fit_transform(X)
+    H = model.components_
+    gradient, loss = slopes(model, X, W @ H)
+    assert model.loss_ == pytest.approx(loss, rel=1e-9)
+    for factor, slope, prior, tol in zip(
+        (W, H), (gradient @ H.T, W.T @ gradient), priors, (1e-6, 1e-2), strict=True
+    ):
+        pull = Beta(2 - index).gradients(factor, prior.spread(factor.shape))[0]
+        assert_stationary(factor, slope + prior.strength * pull, tol)
+        if index >= 1:
+            assert factor.all()
+        elif index == 0:
+            assert not factor.all()
+
+
+def test_a_zero_target_holds_its_entry_at_zero():
+    target = np.ones((2, 17))
+    target[0, :5] = 0
+    H = NMF(2, prior_H=Prior(0.1, 1, target), prior_W=Prior(0.1)).fit(noisy()).components_
+    assert_array_equal(H == 0, target == 0)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-9, 1, 1e300])
+def test_rank_one_at_any_scale(scale):
+    model = NMF(1)
+    fitted = model.inverse_transform(model.fit_transform(scale * np.array([[1.0, 3], [2, 2]])))
+    assert_allclose(fitted / scale, [[1.5, 2.5], [1.5, 2.5]], rtol=1e-8)
+    assert model.loss_ / scale == pytest.approx(0.2705766045, rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["kl", "beta:2", "itakura-saito", "hellinger"])
+@pytest.mark.parametrize("how", ["nan", "weight", "sparse", "masked"])
+def test_a_missing_entry_is_filled_in(name, how):
+    X, weights = np.outer([1.0, 2, 3], [2, 1, 4]), np.ones((3, 3))
+    X[1, 2] = 1e9 if how in ("weight", "masked") else np.nan
+    weights[1, 2] = how != "weight"
+    X = {"sparse": sparse.coo_array(X), "masked": np.ma.masked_greater(X, 99)}.get(how, X)
+    model = NMF(1, divergence=name, random_state=0)
+    fitted = model.inverse_transform(model.fit_transform(X, weights=weights))
+    assert fitted[1, 2] == pytest.approx(8, rel=1e-5)
+    assert model.loss_ < 1e-10
+
+
+@pytest.mark.parametrize(
+    "name", ["kl", "hellinger", "beta:2", "squared-euclidean", "beta:1.5", "beta:0.5"]
+)
+def test_sparse_data_with_empty_rows_and_columns(name):
+    X = np.random.default_rng(0).poisson(noisy() / 2).astype(float)
+    X[3], X[:, 5] = 0, 0
+    X.flags.writeable = False
+    model = NMF(3, divergence=name, random_state=0)
+    W = model.fit_transform(sparse.csc_array(X))
+    assert not W[3].any()
+    assert not model.components_[:, 5].any()
+    assert model.loss_ == pytest.approx(
+        as_divergence(name)(X, W @ model.components_).sum(), rel=1e-9
+    )
+    assert_array_equal(W, model.fit_transform(X))
+    # Weights switch off the closed form for the zeros, so this compares two routes.
+    assert_allclose(model.transform(X, weights=[[2.0]]), W, atol=1e-6)
+    assert_allclose(model.transform(X + (np.arange(17) == 5)), W, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "side"), [("itakura-saito", "right"), ("kl", "left")])
+def test_zeros_that_make_the_loss_infinite(name, side):
+    X = noisy()
+    X[3], X[:, 5] = 0, 0
+    model = NMF(2, divergence=name, side=side, random_state=0)
+    fitted = model.inverse_transform(model.fit_transform(X))
+    assert_array_equal(fitted == 0, X == 0)
+    assert model.loss_ == pytest.approx(slopes(model, X, fitted)[1])
+    X[7, 2] = 0
+    with pytest.raises(ValueError, match=r"0 at \[7, 2\].*infinite.*Choose divergence='kl'"):
+        model.fit(X)
+
+
+@pytest.mark.parametrize("rank", [1, 9, 21, 27, 45])
+def test_every_width_of_table_codes_exactly(rank):
+    rng = np.random.default_rng(rank)
+    H, W = rng.gamma(0.5, size=(rank, 120)), rng.random((6, rank)) * (rng.random((6, rank)) < 0.6)
+    for name in ("kl", "beta:2"):
+        found = NMF.from_components(H, divergence=name).transform(W @ H)
+        assert_allclose(found, W, atol=1e-6)
+        assert_array_equal(found == 0, W == 0)
+
+
+@pytest.mark.filterwarnings("ignore:Maximum number")
+@pytest.mark.parametrize("beta", [0, 1, 1.5, 2])
+@pytest.mark.parametrize("init", ["nndsvd", "nndsvda", "nndsvdar", "random"])
+def test_no_worse_than_scikit_learn(beta, init):
+    X = noisy(40, 25)
+    peer = decomposition.NMF(3, solver="mu", beta_loss=beta, max_iter=100, tol=0, random_state=0)
+    ours = NMF(3, divergence=f"beta:{beta}", init=init, tol=1e-6, random_state=0).fit(X)
+    assert ours.reconstruction_err_ <= peer.fit(X).reconstruction_err_ * 1.0001
+
+
+def test_all_zeros_and_single_precision():
+    assert not NMF(2).fit_transform(np.zeros((3, 4))).any()
+    model = NMF(2)
+    assert model.fit_transform(noisy().astype("f4")).dtype == model.components_.dtype == "f4"
+
+
+def test_warns_at_the_cap():
+    with pytest.warns(ConvergenceWarning, match="max_iter=3"):
+        assert NMF(3, max_iter=3).fit(noisy()).n_iter_ == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({}, {"X": [[1, -2]]}, r"X\[0, 1\] is -2"),
+        ({}, {"X": [[np.inf, 2]]}, r"X\[0, 0\] is inf"),
+        ({}, {"X": [[np.nan, np.nan]]}, "every entry"),
+        ({}, {"weights": [1, 2]}, "weights must have shape"),
+        ({"divergence": "js"}, {}, "beta or alpha family"),
+        ({"init": "custom"}, {}, "go together"),
+        ({"init": "nndsvd", "n_components": 5}, {}, "at most 2"),
+        ({"n_components": 0}, {}, "n_components"),
+        ({"prior_W": 0.1}, {}, "must be a Prior"),
+        ({"prior_H": Prior(1, 1, np.ones(3))}, {}, "target has shape"),
+        ({"prior_H": Prior(1, 1, [0, 1])}, {}, "infinite at the start"),
+    ],
+)
+def test_bad_input_is_named(options, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        NMF(**options).fit(**{"X": [[1, 2], [3, 4]], **arguments})
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize(
+    "model",
+    [NMF(), DictionaryLearning(), DictionaryLearning(divergence="hellinger", max_nonzero=1)],
+    ids=repr,
+)
+def test_estimator_checks(model):
+    assert check_estimator(model)
