@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from divergia import manifolds as m
 from divergia._core import scalar
-from divergia.manifolds import coefficients
+from divergia.manifolds import Euclidean, Lorentz, coefficients
 
 # Computed on the embedded sphere or hyperboloid, with no Mobius formula.
 CASES = json.loads(Path(__file__).with_name("stereographic_cases.json").read_text())
@@ -183,3 +183,20 @@ def test_stiefel_of_one_column_is_the_sphere_and_long_steps_stay_on_it():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("dtype", "radius"), [(np.float64, 22), (np.float32, 9)])
+def test_lorentz_far_from_the_origin(dtype, radius):
+    space, way = Lorentz(2), np.array([0.6, 0.8])
+    x, y = (np.array([np.cosh(r), *np.sinh(r) * way], dtype) for r in (radius, radius + 1))
+    v = space.log(x, y)
+    lengths = space.dist(x, y), space.norm(x, v), space.norm(y, space.transport(x, y, v))
+    np.testing.assert_allclose(lengths, 1, 1e-4)
+    np.testing.assert_allclose(space.exp(x, v), y, 1e-4)
+    np.testing.assert_allclose(space.dist(np.array([1, 0, 0], dtype), x), radius, 1e-4)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200, np.float32(1e-25), np.float32(1e25)])
+def test_lengths_whose_squares_leave_the_range_of_floats(scale):
+    v = np.array([3, 4], type(scale)) * scale
+    np.testing.assert_allclose(Euclidean(2).dist(0 * v, v), 5 * scale, 1e-6)

@@ -19,6 +19,7 @@ from divergia._core.arrays import (
 )
 from divergia._core.validation import as_floats, check_finite
 from divergia.manifolds.elementary import safe_sqrt
+from divergia.manifolds.spectral import detached
 
 # Takes the ambient Hessian applied to v, and v; returns the Riemannian Hessian applied to v.
 HessianMap = Callable[[Array, Array], Array]
@@ -240,7 +241,11 @@ class Manifold(ABC):
         return xp.sum(self._flat(xp, x, u) * v, axis=self._axes)
 
     def _norm(self, xp: Namespace, x: Array, v: Array) -> Array:
-        return safe_sqrt(xp, self._inner(xp, x, v, v))
+        # Squares of huge or tiny entries would leave the range of floats.
+        unit = xp.max(xp.abs(detached(v)), axis=self._axes)
+        unit = xp.where(unit > 0, unit, 1.0)
+        v = v / unit[self._new_axes]
+        return unit * safe_sqrt(xp, self._inner(xp, x, v, v))
 
     def _reach_used(self, xp: Namespace, x: Array, v: Array) -> float:
         """Return the largest share of its `longest_step` that any factor of `v` takes."""

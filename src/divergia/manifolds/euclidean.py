@@ -45,5 +45,8 @@ class Euclidean(Manifold):
     def _log(self, xp: Namespace, x: Array, y: Array) -> Array:
         return y - x
 
+    def _dist(self, xp: Namespace, x: Array, y: Array) -> Array:
+        return self._norm(xp, x, y - x)
+
     def _parallel_transport(self, xp: Namespace, x: Array, y: Array, v: Array) -> Array:
         return v

@@ -13,7 +13,8 @@ from divergia.manifolds.elementary import atan_ratio, cos_root, dot, sin_ratio
 class Lorentz(Manifold):
     """The sheet x_0 > 0 of <x, x> = -1 in R^(dim + 1), where <u, v> = -u_0 v_0 + u_1 v_1 + ...
 
-    Its curvature is -1. x[1:]/(1 + x[0]) is the same point of the Poincare ball.
+    Its curvature is -1. x[1:]/(1 + x[0]) is the same point of the Poincare ball. Rounding moves a
+    point by about eps x[0], so none is resolved beyond distance 36 (16 in float32) of the origin.
 
     Examples
     --------
@@ -51,6 +52,9 @@ class Lorentz(Manifold):
     def _flat(self, xp: Namespace, x: Array, v: Array) -> Array:
         return xp.concat([-v[..., :1], v[..., 1:]], axis=-1)
 
+    def _inner(self, xp: Namespace, x: Array, u: Array, v: Array) -> Array:
+        return _tangent_product(xp, x, u, v)[..., 0]
+
     def _gradient(self, xp: Namespace, x: Array, df: Array) -> Array:
         return self._project(xp, x, self._flat(xp, x, df))
 
@@ -59,7 +63,7 @@ class Lorentz(Manifold):
         return lambda d2f_v, v: self._project(xp, x, self._flat(xp, x, d2f_v) + multiplier * v)
 
     def _exp(self, xp: Namespace, x: Array, v: Array) -> Array:
-        z = -_minkowski(xp, v, v)
+        z = -_tangent_product(xp, x, v, v)
         return self._project_point(xp, cos_root(xp, z) * x + sin_ratio(xp, z) * v)
 
     def _log(self, xp: Namespace, x: Array, y: Array) -> Array:
@@ -71,7 +75,9 @@ class Lorentz(Manifold):
         return 4 * chord / (4 + chord) * _arc_ratio(xp, chord) ** 2
 
     def _parallel_transport(self, xp: Namespace, x: Array, y: Array, v: Array) -> Array:
-        return v + _minkowski(xp, y - x, v) / (2 + _squared_chord(xp, x, y) / 2) * (x + y)
+        chord = _squared_chord(xp, x, y)
+        along = _tangent_product(xp, x, y - x - chord / 2 * x, v)
+        return v + along / (2 + chord / 2) * (x + y)
 
     def _random_point(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         return self._project_point(np, rng.standard_normal(size + self.shape) / math.sqrt(self.dim))
@@ -81,12 +87,24 @@ def _minkowski(xp: Namespace, u: Array, v: Array) -> Array:
     return dot(xp, u[..., 1:], v[..., 1:]) - u[..., :1] * v[..., :1]
 
 
+def _tangent_product(xp: Namespace, x: Array, u: Array, v: Array) -> Array:
+    """Return <u, v> for tangents at x. The plain difference would magnify rounding by x_0^2."""
+    space = x[..., 1:] / x[..., :1]
+    s, t = dot(xp, space, u[..., 1:]), dot(xp, space, v[..., 1:])
+    across = dot(xp, u[..., 1:] - s * space, v[..., 1:] - t * space)
+    return across + (s / x[..., :1]) * (t / x[..., :1])
+
+
 def _squared_chord(xp: Namespace, x: Array, y: Array) -> Array:
-    """Return <y - x, y - x> = 4 sinh^2(dist/2), by whichever form cancels less."""
-    e = y - x
-    near = dot(xp, e, e) < x[..., :1] * y[..., :1]
-    chord = xp.where(near, _minkowski(xp, e, e), -2 - 2 * _minkowski(xp, x, y))
-    return xp.where(chord < 0, 0.0, chord)
+    """Return <y - x, y - x> = 4 sinh^2(dist/2), as a sum of squares.
+
+    It is (|x_0 y[1:] - y_0 x[1:]|^2 + (y_0 - x_0)^2) / (x_0 y_0).
+    """
+    x0, y0, e = x[..., :1], y[..., :1], y[..., 1:] - x[..., 1:]
+    rise = dot(xp, e, (x[..., 1:] + y[..., 1:]) / (x0 + y0))
+    inner, root = xp.where(x0 < y0, x, y), xp.sqrt(x0) * xp.sqrt(y0)
+    across = inner[..., :1] / root * e - rise / root * inner[..., 1:]
+    return dot(xp, across, across) + (rise / root) ** 2
 
 
 def _arc_ratio(xp: Namespace, chord: Array) -> Array:

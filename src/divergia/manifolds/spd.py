@@ -106,24 +106,28 @@ class SPD(Manifold):
         root, whiten = _factors(np, x)
         count, n = len(points), len(x)
         # Eigenvectors are kept as rows, which makes a sum over the stack one matrix product.
-        logs, rows, gains = np.empty((count, n)), np.empty((count, n, n)), np.empty((count, n, n))
+        # Single precision is ample for the Hessian, which only steers, and twice as fast.
+        logs, (rows, gains) = np.empty((count, n)), np.empty((2, count, n, n), np.float32)
         # The last point's Hessian is never used, so the gains wait for the first product.
         weighed = False
 
         def decompose(start: int, stop: int) -> Array:
             block = slice(start, stop)
             spectrum = _whitened(np, x, whiten, points[block])
-            logs[block], rows[block] = np.log(spectrum.values), spectrum.vectors.mT
-            scaled = (weights[block, None] * logs[block])[..., None] * rows[block]
-            return rows[block].reshape(-1, n).T @ scaled.reshape(-1, n)
+            axes = np.ascontiguousarray(spectrum.vectors.mT)
+            logs[block], rows[block] = np.log(spectrum.values), axes
+            scaled = (weights[block, None] * logs[block])[..., None] * axes
+            return axes.reshape(-1, n).T @ scaled.reshape(-1, n)
 
         def bend(start: int, stop: int, v: Floats) -> Array:
             block = slice(start, stop)
             if not weighed:
                 # Each pair of eigenvectors spans a plane of its own curvature.
-                half_gaps = np.abs(logs[block, :, None] - logs[block, None, :]) / 2 + 1e-20
-                gains[block] = weights[block, None, None] * half_gaps / np.tanh(half_gaps)
-            turned = rows[block] @ v @ rows[block].mT
+                halves = (logs[block] / 2).astype(np.float32)
+                half_gaps = np.abs(halves[:, :, None] - halves[:, None, :]) + 1e-10
+                np.divide(half_gaps, np.tanh(half_gaps), out=gains[block])
+                gains[block] *= weights[block, None, None].astype(np.float32)
+            turned = (rows[block].reshape(-1, n) @ v).reshape(-1, n, n) @ rows[block].mT
             turned *= gains[block]
             return rows[block].reshape(-1, n).T @ (turned @ rows[block]).reshape(-1, n)
 
@@ -133,8 +137,10 @@ class SPD(Manifold):
 
         def hessian(v: Floats) -> Array:
             nonlocal weighed
-            image, weighed = total(bend, 200 + n**3 / 5, whiten @ v @ whiten.T), True
-            return image
+            white = whiten @ v @ whiten.T
+            size = abs(white).max() or 1.0
+            image, weighed = total(bend, 200 + n**3 / 10, (white / size).astype(np.float32)), True
+            return size * image
 
         gradient = -total(decompose, 80 * n**2 + n**3)
         return float(weights @ np.vecdot(logs, logs) / 2), gradient, hessian

@@ -87,6 +87,8 @@ def _minimize_model(problem: Problem, point: Point, radius: float, forcing: floa
     # Accuracy beyond the target is wasted, and so is a step that stops just short of it.
     enough = problem.target / 2 if enough < 10 * problem.target else enough
     enough = max(enough, 1e-13 * point.grad_norm)
+    # While each product gains about a digit, that is cheaper than another outer iteration.
+    ample = min(enough, max(enough / 30, problem.target / 2))
     v, residual, direction = np.zeros_like(x), point.grad, -point.grad
     rr = dd = point.grad_norm**2
     vv = vd = promised = 0.0
@@ -105,7 +107,7 @@ def _minimize_model(problem: Problem, point: Point, radius: float, forcing: floa
         residual = residual + t * image
         promised, vv, last = promised + t * rr / 2, vv + t * (2 * vd + t * dd), rr
         rr = space.inner(x, residual, residual)
-        if rr <= enough * enough:
+        if rr <= (ample if rr < last / 36 else enough) ** 2:
             break
         beta = rr / last
         direction = beta * direction - residual
