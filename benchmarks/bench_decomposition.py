@@ -49,8 +49,11 @@ def once(call):
 def race(work, fit, goal, peer, theirs, target, steps):
     """Report the first fit in `steps` that reaches `goal`, if any does, and the default one."""
     place = bisect_left(steps, True, key=lambda n: fit(max_iter=n, tol=0).loss_ <= goal)
-    label = "to equal loss" if place < len(steps) else "short of equal loss"
-    runs = {label: {"max_iter": steps[min(place, len(steps) - 1)], "tol": 0}, "defaults": {}}
+    runs = {"defaults": {}}
+    if place < len(steps):
+        runs = {"to equal loss": {"max_iter": steps[place], "tol": 0}, **runs}
+    else:
+        print(f"| {work}, to equal loss | not reached | {peer} | | | {target}x | no | |")
     for label, options in runs.items():
         ours, model = measure(lambda options=options: fit(**options), budget=0.3)
         accuracy = f"{model.loss_ / goal:.4f} of the peer's loss, {model.n_iter_} iterations"
