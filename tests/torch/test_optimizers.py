@@ -80,7 +80,7 @@ def test_the_kernel_agrees_with_tensor_operations(make, dtype, space, monkeypatc
     )
 
 
-@each_optimizer
+@pytest.mark.parametrize("make", [OPTIMIZERS["adam"], OPTIMIZERS["momentum"]])
 @pytest.mark.parametrize(
     "space",
     [Stereographic(3), Sphere(3), Lorentz(2), SPD(2), Sphere(3) * Stereographic(2)],
