@@ -3,8 +3,10 @@
 python examples/locate_distribution.py out/locate_distribution.png
 """
 
+import argparse
+from pathlib import Path
+
 import numpy as np
-from gaussian_poisson_plans import output_path
 
 from divergia import plot
 from divergia.divergences import Alpha
@@ -28,7 +30,11 @@ def locate(hidden, beacons):
 
 
 def main():
-    output = output_path(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("output", type=Path, help="the picture to write")
+    output = parser.parse_args().output
+    output.parent.mkdir(parents=True, exist_ok=True)
+
     hidden = np.array([0.3, 0.25, 0.45])
     beacons = np.array([[0.6, 0.15, 0.25], [0.25, 0.5, 0.25], [0.12, 0.2, 0.68]])
     titles = ["One known: a curve", "Two: a pair of points", "Three: the distribution"]

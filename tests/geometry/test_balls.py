@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy.optimize import minimize
+from scipy.optimize import minimize, nnls
 
 from divergia._core.errors import ConvergenceError
 from divergia.divergences import KL, Alpha, Curved, as_divergence
 from divergia.geometry import centroid, channel_capacity, enclosing_ball, jensen_shannon, lp_center
+from divergia.geometry.active_set import nonnegative_fit
 
 POINTS = [[0.625, 0.25, 0.125], [0.125, 0.25, 0.625], [0.0625, 0.875, 0.0625], [0.25, 0.5, 0.25]]
 
@@ -148,3 +149,20 @@ def test_large_p_nears_the_ball(rng):
     assert radius < lp_center(X, 5000).radius < radius * 200 ** (1 / 5000)
     with pytest.raises(ValueError, match="p must be at least 1"):
         lp_center(X, 0.5)
+
+
+def test_the_warm_started_fit_agrees_with_scipy(rng):
+    for trial in range(200):
+        count, size = rng.integers(1, 30, 2)
+        columns = rng.normal(size=(count, size)) + trial % 2
+        if trial % 3 == 0:
+            columns[count // 2 :] = columns[: count - count // 2]
+        wanted, x = np.eye(size)[-1], nonnegative_fit(columns, int(rng.integers(count + 1)))
+        assert x.min() >= 0
+        assert np.linalg.norm(x @ columns - wanted) <= nnls(columns.T, wanted)[1] + 1e-12
+
+
+def test_a_gap_that_cannot_close_is_explained():
+    X = np.random.default_rng(0).dirichlet(np.ones(4), 8)
+    with pytest.raises(ConvergenceError, match="not convex"):
+        lp_center(X, 3, divergence="renyi:5", side="left")

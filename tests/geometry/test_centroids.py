@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
-from divergia.divergences import Alpha, Curved, as_divergence
+from divergia.divergences import Alpha, Curved, Renyi, as_divergence
 from divergia.geometry import AffineSet, Curve, NotUniqueWarning, averaging, centroid
 
 POINTS = np.array([[0.625, 0.25, 0.125], [0.125, 0.25, 0.625], [0.0625, 0.875, 0.0625]])
@@ -158,3 +158,10 @@ def test_float32_comes_back_and_input_is_not_shared():
 def test_bad_input(X, options, message):
     with pytest.raises(ValueError, match=message):
         centroid(X, divergence="kl", **options)
+
+
+def test_a_left_renyi_centroid_finds_the_deeper_valley():
+    X, renyi = np.random.default_rng(31).dirichlet(np.ones(3), 5), Renyi(5)
+    grid = np.random.default_rng(0).dirichlet(np.ones(3), 5000)
+    found = centroid(X, divergence=renyi, side="left")
+    assert renyi(found, X).mean() <= renyi(grid[:, None], X).mean(1).min()

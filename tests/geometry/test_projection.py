@@ -143,3 +143,38 @@ def test_bad_sets():
 def test_an_empty_bin_stays_empty_under_itakura_saito():
     point = project([1, 0, 1], onto="simplex", divergence="itakura-saito").point
     assert_allclose(point, [0.5, 0, 0.5], 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("beta", "side", "slope"),
+    [(1.5, "left", 2), (2, "left", 1), (3, "left", 1 / 2), (3, "right", 5 / 6)],
+)
+def test_multipliers_at_a_vertex_are_one_sided_derivatives(beta, side, slope):
+    # Mass moves from face 6 to face 5, so the derivative is the difference of their slopes.
+    result = project(FAIR, onto=die(6), divergence=Beta(beta), side=side)
+    assert not result.point[:5].any()
+    assert result.multipliers[1] == pytest.approx(slope, rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["kl", "itakura-saito", "sqeuclidean", "hellinger"])
+@pytest.mark.parametrize("scale", [1e-14, 1e14])
+@pytest.mark.parametrize("options", [{"bounds": (0, np.inf)}, {"start": [1.0]}])
+def test_a_curve_is_followed_far_from_the_scale_of_its_start(name, scale, options):
+    diagonal = Curve(lambda u: [u[0], u[0]], restarts=0, **options)
+    found = project([scale, 2 * scale], onto=diagonal, divergence=name).parameter
+    assert_allclose(found / scale, (1 + 2**0.5) ** 2 / 4 if name == "hellinger" else 1.5, 1e-8)
+
+
+def test_a_minimum_that_is_never_attained_is_not_converged():
+    # The cost falls like 1 / log(u) as u falls to 0.
+    hole = Curve(
+        lambda u: [1 / np.log(u[0]) if 0 < u[0] < 1 else np.nan, 1.0], start=[0.1], restarts=0
+    )
+    assert not project([0, 1], onto=hole, divergence="sqeuclidean", strict=False).converged
+
+
+def test_a_circle_far_from_the_origin():
+    circle = Curve(lambda u: 1e6 + np.array([np.cos(u[0]), np.sin(u[0])]), (-3, 3), restarts=1)
+    result = project([1e6 + 3, 1e6 + 4], onto=circle, divergence="sqeuclidean")
+    assert_allclose(result.parameter, np.arctan2(4, 3), 1e-5)
+    assert result.n_iter < 50

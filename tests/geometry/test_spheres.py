@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from divergia._core.errors import ConvergenceError
-from divergia.divergences import KL, Alpha, Curved, LogDet
+from divergia.divergences import KL, Alpha, Curved, LogDet, Renyi
 from divergia.geometry import (
     in_intersection,
     in_union,
@@ -229,3 +229,16 @@ def test_the_compiled_line_agrees_with_the_general_method(alpha, side, rng):
     general, _ = check_planted(Alpha(alpha), side, np.array([*centers, centers[0]]), x)
     assert_allclose(quick.points, general.points, 1e-8)
     assert_allclose([*quick.center, quick.radius], [*general.center, general.radius], 1e-8)
+
+
+@pytest.mark.parametrize(("seed", "side"), [(1, "left"), (25, "left"), (53, "left"), (3, "right")])
+def test_samples_of_a_huge_sphere_stay_on_the_simplex(seed, side):
+    hidden, *centers = np.random.default_rng(seed).dirichlet(np.ones(5), 3)
+    renyi = Renyi(5)
+
+    def measure(x):
+        return renyi(x, np.array(centers)) if side == "right" else renyi(np.array(centers), x)
+
+    found = intersect_spheres(centers, measure(hidden), divergence=renyi, side=side).sample(20, 0)
+    assert_allclose(found.sum(1), 1, 1e-10)
+    assert_allclose(measure(found[:, None]) / measure(hidden), 1, 1e-8)

@@ -23,7 +23,8 @@ class MaximumEntropy(Result):
     probs : array of shape (n,)
     multipliers : array of shape (m,)
         The derivative of `value` in each moment. If the moments alone force an outcome to
-        have probability 0, they describe the other outcomes only.
+        have probability 0 it is one-sided; from q = 1 on it is then infinite, and these describe
+        the other outcomes only.
     alpha : float
         The normaliser.
     value, gap : float

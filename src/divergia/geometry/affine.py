@@ -42,6 +42,32 @@ def search_affine(cost: Cost, region: AffineSet) -> list[Solution]:
     return solutions
 
 
+@np.errstate(all="ignore")
+def complete_multipliers(cost: Cost, region: AffineSet, found: Solution) -> Floats:
+    """Fix the multipliers that the positive entries leave open, as at a vertex of the set.
+
+    They must leave no empty entry a slope that pulls it inwards. Of those that do so, the ones
+    that leave the least slope are one-sided derivatives of the value.
+    """
+    empty = found.point == 0
+    if not (region.nonnegative and cost.exact and found.converged and empty.any()):
+        return found.parameter
+    from scipy.linalg import null_space
+    from scipy.optimize import linprog
+
+    rows = independent_rows(region.A, region.b)
+    lengths = abs(region.A[rows]).max(1)
+    A = region.A[rows] / lengths[:, None]
+    slack = cost.gradient(found.point) - found.parameter @ region.A
+    held, ways = empty & np.isfinite(slack), null_space(np.linalg.qr(A[:, ~empty].T, "r"), 1e-12)
+    if not (ways.size and slack[held].any()):
+        return found.parameter
+    pulls, unit = A[:, held].T @ ways, abs(slack[held]).max()
+    answer = linprog(-pulls.sum(0), pulls, slack[held] / unit, bounds=(None, None))
+    change = ways @ answer.x * unit / lengths if answer.success else np.zeros(len(rows))
+    return found.parameter + _scatter(change, rows, len(region.b))
+
+
 def _scatter(values: Floats, places: Indices | Mask, count: int) -> Floats:
     whole = np.zeros(count)
     whole[places] = values
@@ -75,7 +101,9 @@ def _bregman_projection(divergence: BregmanDivergence, x: Floats, A: Floats, b: 
         if not allowed.all():
             widest_support(A, b, allowed)
         raise
-    if solution.flat or not solution.converged:
+    # Where the slope at 0 is finite, an entry that is forced there may stop just short.
+    specks = (solution.point > 0) & (solution.point < 1e-13 * solution.point.max())
+    if solution.flat or not solution.converged or (frame.powers[1] > 0 and specks.any()):
         support = widest_support(A, b, allowed)
         if (support != allowed).any():
             narrowed = on(support)

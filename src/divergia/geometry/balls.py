@@ -11,10 +11,15 @@ from divergia._core.validation import as_count, as_number
 from divergia.divergences import KL, Divergence, Symmetrized
 from divergia.divergences.domains import SIMPLEX
 from divergia.divergences.simplex import Linked
+from divergia.geometry.active_set import newton_shares
+from divergia.geometry.fixed_points import has_local_minima
 from divergia.geometry.frame import sided
 from divergia.geometry.inputs import as_sided, as_stack, cast_like, weighted_stack
 from divergia.geometry.mixtures import Mixtures, State, mixtures_of
 from divergia.geometry.sets import AffineSet, Region, as_affine, as_region
+
+# A full step can empty a bin that some point needs; nearly full ones close in on that.
+_LENGTHS = (1.0, 0.99, *(0.5**k for k in range(1, 40)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -182,6 +187,8 @@ def _solve(
         gap=times * float(radius - lower) if radius > lower else 0.0,
     )
     why = f"the gap is {ball.gap:.3g} at radius {ball.radius:.6g} after {n_iter} steps"
+    if has_local_minima(mixtures.divergence, side):
+        why += "; left Renyi costs of order above 1 are not convex, so try p=inf or side='right'"
     return ball if converged else missed(ball, strict=strict, why=why)
 
 
@@ -201,12 +208,12 @@ def _raise_lower_bound(
         if gap <= (tol * radius + noise) / 2 or idle > 12 or n_iter == max_iter:
             break
         rows = _working_set(state.values, support, lower - 0.1 * gap, mixtures.batch)
-        shares = _newton_shares(mixtures.factor(state, rows), state.values[rows] - lower, radius)
+        excess = state.values[rows] - lower
+        shares = newton_shares(mixtures.factor(state, rows), excess, radius, len(support))
         target = shares[-1] * state.weights
         target[rows] += shares[:-1]
-        rise = shares[:-1] @ (state.values[rows] - lower)
-        # A full step can empty a bin that some point needs; nearly full ones close in on that.
-        for length in (1.0, 0.99, *0.5 ** np.arange(1, 40)):
+        rise = shares[:-1] @ excess
+        for length in _LENGTHS:
             trial = mixtures.at(length * target + (1 - length) * state.weights)
             gain = trial.mean - lower + 1e-13 * radius + noise
             if gain >= 0.1 * length * rise and trial.values.max() < lower + max(4 * gap, radius):
@@ -225,26 +232,6 @@ def _working_set(values: Floats, support: Indices, threshold: float, batch: int)
     if len(others) > most:
         others = others[np.argpartition(values[others], -most)[-most:]]
     return np.concatenate([support, others])
-
-
-def _newton_shares(factor: Floats, excess: Floats, radius: float) -> Array:
-    """Maximise <excess, w> - |factor' w|**2 / 2 over the simplex.
-
-    One share is added, for the current weights, whose row and excess are 0. The dual is to find
-    the least t + |v|**2 / 2 with factor v + t >= excess. A slight curvature in t turns that into
-    a least-distance problem, which non-negative least squares solves with exact zeros.
-    """
-    from scipy.optimize import nnls
-
-    stiffness = 30.0
-    system = np.zeros((factor.shape[1] + 2, len(factor) + 1))
-    system[:-2, :-1] = factor.T / math.sqrt(stiffness * radius)
-    system[-2:] = 1.0
-    system[-1, :-1] += excess / (stiffness * radius)
-    wanted = np.zeros(len(system))
-    wanted[-1] = 1.0
-    shares, _ = nnls(system, wanted, maxiter=30 * len(factor) + 30)
-    return shares / shares.sum()
 
 
 def _norm(values: Floats, p: float) -> float:
@@ -269,6 +256,7 @@ def _certify_norm(mixtures: Mixtures, state: State, p: float) -> tuple[State, fl
 def _lower_norm(mixtures: Mixtures, state: State, p: float, max_iter: int) -> tuple[State, int]:
     """Minimise the l_p norm by Newton's method, raising p in stages."""
     order, everyone = min(p, 4.0), np.arange(len(state.values))
+    jumps = has_local_minima(mixtures.divergence, mixtures.side)
     for n_iter in range(max_iter + 1):
         norm, slopes = _norm(state.values, order), _dual_weights(state.values, order)
         if norm == 0 or n_iter == max_iter:
@@ -285,7 +273,8 @@ def _lower_norm(mixtures: Mixtures, state: State, p: float, max_iter: int) -> tu
             target = shares * (1 + damping * pull @ move) - bends * (factor @ move)
             step = target - target.sum() * state.weights
         trial, least = state, norm * (1 + 1e-14)
-        for length in 0.5 ** np.arange(30):
+        # Where centroids jump from valley to valley, short steps only creep up to a jump.
+        for length in 0.5 ** np.arange(4 + math.log2(order) if jumps else 30):
             candidate = mixtures.at(state.weights + length * step)
             if (value := _norm(candidate.values, order)) < least:
                 trial, least = candidate, value

@@ -5,6 +5,7 @@ import numpy as np
 from divergia._core.arrays import Array, Floats
 from divergia._core.errors import InfeasibleError
 from divergia._core.validation import as_floats
+from divergia.divergences.screening import EPSILON
 from divergia.geometry.cost import Cost, Solution
 from divergia.geometry.numerics import balanced_spectrum, derivative, descent_inverse
 from divergia.geometry.sets import Curve
@@ -96,9 +97,12 @@ class _OnCurve:
     def lengths(self, u: Floats, guess: Floats) -> tuple[Array, Array]:
         """Return the change in each parameter over which the embedding bends or the point moves."""
         lengths = np.minimum(guess, self.high - self.low)
+        rounding = 1e4 * EPSILON * abs(self.point(u)).ravel()
         for _ in range(12):
             coarse, fine = self.tangents(u, 4 * lengths), self.tangents(u, lengths)
-            smooth = abs(coarse - fine).max(1) <= 1e-8 * abs(fine).max(1)
+            # What the rounding of the point explains, shorter steps would only make worse.
+            bends = abs(coarse - fine) - rounding / lengths[:, None]
+            smooth = bends.max(1) <= 1e-8 * abs(fine).max(1)
             if smooth.all():
                 break
             shorter = np.maximum(lengths / 8, 1e-3 * abs(u))
@@ -119,11 +123,14 @@ class _OnCurve:
     def descend(self, u: Floats) -> Solution:
         """Take projected Newton steps. Between fresh Hessians, BFGS updates stand in."""
         value, age, converged, flat, gap = self.value(u), len(u), False, False, np.inf
+        lengths = self.units
         for n_iter in range(_MOST_STEPS):  # noqa: B007
             if fresh := age >= len(u):
-                lengths, _ = self.lengths(u, abs(u) + self.units)
+                # The last lengths lead the way to scales far below the start's.
+                lengths, _ = self.lengths(u, abs(u) + np.minimum(self.units, 512 * lengths))
                 gradient, tangents = self.gradient(u, lengths)
                 hessian, age = self.hessian(u, lengths, gradient, tangents), 0
+                grain = self._grain(u)
             if not (np.isfinite(hessian).all() and np.isfinite(gradient).all()):
                 converged = value == 0
                 break
@@ -135,16 +142,25 @@ class _OnCurve:
             step[free] = -descent_inverse(model, 1e-7) @ gradient[free]
             gap = abs(float(gradient @ step)) / 2
             reach = np.max(abs(step) / lengths)
-            close = reach < 1e-10 or (abs(gradient * lengths)[free] <= 1e-11 * value).all()
+            close = (abs(gradient * lengths)[free] <= 1e-11 * value).all() or (
+                reach < 1e-10 and (gap <= 1e-20 * value or self._is_still(u, step, tangents))
+            )
             trial, new_value = self._line_search(u, value, gradient, step / max(1.0, reach))
-            stuck = not new_value < value and gap <= 1e-14 * value
+            stuck = not new_value < value and gap <= 1e-14 * value + grain
             if fresh and (close or stuck or trial is u):
-                converged = bool(close or gap <= 1e-10 * value)
+                converged = bool(close or gap <= 1e-10 * value + grain)
                 level = (abs(hessian.diagonal()) < 100 * noise)[free].any()
                 flat = bool(level or (abs(balanced_spectrum(model)[0]) < 1e-6).any())
+                if flat and (beyond := self._past_plateau(u, value, step / reach)):
+                    (u, value), converged, age = beyond, False, len(u)
+                    continue
                 u, value = (trial, new_value) if not flat else (u, value)
                 break
             new_gradient, _ = self.gradient(trial, lengths)
+            if new_value > 0 and not np.isfinite(new_gradient).all():
+                # The slope can be infinite on the edge of the domain, so stop short of it.
+                trial, new_value = self._line_search(u, value, gradient, 0.99 * (trial - u))
+                new_gradient, _ = self.gradient(trial, lengths)
             moved, change = trial - u, new_gradient - gradient
             pushed = hessian @ moved
             age = len(u) if close or stuck or trial is u else age + 1
@@ -153,6 +169,30 @@ class _OnCurve:
                 hessian -= np.outer(pushed, pushed / (moved @ pushed))
             u, value, gradient = trial, new_value, new_gradient
         return Solution(self.point(u), u, value, gap, n_iter + 1, converged, flat)
+
+    def _grain(self, u: Floats) -> float:
+        """Return how far the rounding of the point may move the cost."""
+        point = self.point(u)
+        return 4 * EPSILON * float(np.nansum(abs(self.cost.gradient(point) * point)))
+
+    def _is_still(self, u: Floats, step: Floats, tangents: Floats) -> bool:
+        """Say whether a step that is short beside the start is also short beside the answer."""
+        data, sizes = abs(self.cost.guess).ravel(), self.cost.sizes(self.point(u)).ravel()
+        # An entry that heads for an empty bin has no size of its own.
+        sizes = np.where(data > 0, sizes, np.maximum(sizes, data.max() or 1.0))
+        moves = np.where(abs(step) > 1e-10 * abs(u), abs(step), 0.0) @ abs(tangents)
+        return bool((moves <= 1e-10 * sizes).all())
+
+    def _past_plateau(self, u: Floats, value: float, step: Floats) -> tuple[Floats, float] | None:
+        """Look for a lower cost far along `step`: data of a larger scale make the start flat."""
+        for power in range(50 if np.isfinite(step).all() else 0):
+            trial = np.clip(u + step * 1e3**power, self.low, self.high)
+            new_value = self.value(trial)
+            if new_value < value * (1 - 1e-8):
+                return trial, new_value
+            if new_value > value * (1 + 1e-12):
+                break
+        return None
 
     def _line_search(
         self, u: Floats, value: float, gradient: Floats, step: Floats

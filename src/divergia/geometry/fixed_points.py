@@ -6,7 +6,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats
 from divergia._core.errors import ConvergenceError
-from divergia.divergences import FisherRao
+from divergia.divergences import Divergence, FisherRao
 from divergia.divergences.simplex import Linked
 from divergia.geometry.cost import link_slope
 from divergia.geometry.frame import Frame, sided
@@ -14,6 +14,8 @@ from divergia.geometry.numerics import rising_root
 from divergia.geometry.projection import normalised
 
 _MOST_STEPS = 20_000
+# Where minima may be local: the points that are tried as centres, and those searched from.
+_CANDIDATES, _RESTARTS = 32, 3
 
 
 @np.errstate(all="ignore")
@@ -56,12 +58,33 @@ def jensen_shannon_centroid(points: Floats, weights: Floats, on_simplex: bool) -
 def linked_centroid(divergence: Linked, side: str, points: Floats, weights: Floats) -> Array:
     """Repeat the inner divergence's centroid, with each weight times the link's slope there."""
     frame = Frame(divergence.inner, side)
+    starts = [normalised(frame.mean(points, weights))]
+    if not has_local_minima(divergence, side):
+        return _reweigh(divergence, frame, points, weights, starts[0])
+
+    def cost(center: Floats) -> float:
+        return float(weights @ sided(divergence, side, points, center))
+
+    # Each point may head a valley of its own, among the bins that no point leaves empty.
+    heavy = points[np.argsort(-weights, kind="stable")[:_CANDIDATES]]
+    starts += sorted(normalised(heavy * (starts[0] > 0)), key=cost)[:_RESTARTS]
+    return min((_reweigh(divergence, frame, points, weights, start) for start in starts), key=cost)
+
+
+def has_local_minima(divergence: Divergence, side: str) -> bool:
+    """Say whether this is a Renyi divergence of order above 1, with the centre on the left."""
+    return isinstance(divergence, Linked) and side == "left" and divergence.inner.powers[1] < 0
+
+
+def _reweigh(
+    divergence: Linked, frame: Frame, points: Floats, weights: Floats, center: Floats
+) -> Array:
     median = isinstance(divergence, FisherRao)
     # A Renyi link of order below 1 is convex. The full step may then overshoot; this share cannot.
     safe = frame.powers[0] if frame.powers and min(frame.powers) > 0 and not median else 1.0
-    center, share, last = normalised(frame.mean(points, weights)), 1.0, np.inf
+    share, last = 1.0, np.inf
     for n_iter in range(_MOST_STEPS):
-        values = sided(divergence, side, points, center)
+        values = sided(divergence, frame.side, points, center)
         if median and n_iter % 8 == 0 and _is_median(points, weights, int(values.argmin())):
             return points[values.argmin()].copy()
         shifted = values if median else values - (values.min() if safe == 1 else values.max())

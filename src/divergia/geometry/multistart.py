@@ -50,8 +50,9 @@ class Equations:
             return np.log(np.where(x > 0, x, 1e-3 * self._unit))
         return x.ravel() / self._unit
 
-    def hold_at(self, points: Floats, tol: float) -> bool:
-        return bool((abs(self._errors_at(points)) <= tol).all())
+    def hold_at(self, points: Floats, tol: float) -> Array:
+        """Say of each point whether it meets every equation."""
+        return (abs(self._errors_at(points)) <= tol).all(1)
 
     def _errors(self, v: Floats) -> Array:
         return self._errors_at(self._point(v))

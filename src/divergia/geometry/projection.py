@@ -11,7 +11,7 @@ from divergia._core.results import Result, missed
 from divergia.divergences import KL, Divergence
 from divergia.divergences.power import AlphaFamily
 from divergia.divergences.simplex import Linked
-from divergia.geometry.affine import search_affine
+from divergia.geometry.affine import complete_multipliers, search_affine
 from divergia.geometry.cost import Cost, Solution, link_slope
 from divergia.geometry.curves import search_curve
 from divergia.geometry.frame import sided
@@ -38,7 +38,9 @@ class Projection(Result):
         On a curve, the u that gives the point.
     multipliers : array or None
         On an affine set, the derivative of `value` in b: the gradient of the divergence at
-        `point` is A' multipliers, at the positive entries. Redundant rows get 0.
+        `point` is A' multipliers, at the positive entries. Redundant rows get 0. Where the
+        constraints force an entry to 0 the derivative is one-sided. If the slope there is
+        infinite, as under KL, so is that derivative, and these describe the other entries only.
     gap : float
         For a Bregman divergence on the left, the duality gap. Otherwise what the remaining slope
         could gain near `point`; that bounds the error only if the problem is convex.
@@ -102,7 +104,9 @@ def project(
         affine = as_affine(region, divergence.domain, point.shape)
         rows = len(region.b) if isinstance(region, AffineSet) else 1
         errors = affine.A.reshape(len(affine.b), point.size) @ best.point.ravel() - affine.b
-        multipliers, residual = best.parameter[:rows], float(abs(errors).max(initial=0.0))
+        cost = Cost.of(divergence, side, point[None], np.ones(1))
+        multipliers = complete_multipliers(cost, affine, best)[:rows]
+        residual = float(abs(errors).max(initial=0.0))
     result = Projection(
         converged=best.converged,
         n_iter=best.n_iter,

@@ -129,8 +129,7 @@ def _intersect(given: Equations, tol: float) -> Intersection:
         frame = Frame(divergence, given.side)
         if divergence.symmetric:
             frame = Frame(divergence, "right")
-        unit_mass = region.A.shape[0] == 1 and (region.A == 1).all() and region.b[0] == 1
-        on_simplex = bool(unit_mass) and rescales_onto_simplex(divergence)
+        on_simplex = _is_unit_mass(region) and rescales_onto_simplex(divergence)
         if frame.linear or on_simplex or not len(region.b):
             reduced = replace(given, divergence=divergence, radii=radii)
             try:
@@ -245,12 +244,47 @@ def _reduce(frame: Frame, given: Equations, on_simplex: bool, tol: float) -> Int
 
 
 def _verified(found: Intersection, frame: Frame, given: Equations, tol: float) -> Intersection:
-    """In a steep chart, hold an answer against the original equations."""
-    if _is_steep(frame, given.centers):
-        points = found.sample(8, 0) if found.dim else found.points
-        if not given.hold_at(points, max(1e-8, 2 * tol)):
-            raise ConvergenceError("the chart has lost too many digits", points)
-    return found
+    """Hold an answer, and each later sample, against the equations that the chart may have lost.
+
+    A steep chart can lose any of them. Any chart loses the unit mass beside a huge radius.
+    """
+    steep, on_simplex = _is_steep(frame, given.centers), _is_unit_mass(given.region)
+    if not (steep or on_simplex):
+        return found
+
+    @np.errstate(all="ignore")
+    def mend(points: Floats) -> Floats:
+        """Polish the points that miss, and leave out those that cannot be."""
+        sound = np.ones(len(points), bool)
+        if steep and len(points):
+            sound = given.hold_at(points, max(1e-8, 2 * tol))
+        if on_simplex:
+            sound &= abs(points.sum(1) - 1) <= 10 * tol * abs(points).sum(1)
+        for k in np.flatnonzero(~sound):
+            start = points[k] / points[k].sum() if on_simplex else points[k]
+            if (polished := given.solve_from(start, 2 * tol)) is not None:
+                points[k], sound[k] = polished, True
+        return points[sound]
+
+    def draw(count: int, rng: np.random.Generator) -> Array:
+        points = given.centers[:0]
+        for _ in range(8):
+            if len(points) < count:
+                points = np.concatenate([points, mend(found.sample(count - len(points), rng))])
+        return np.concatenate([points, given.sample(count - len(points), rng, tol)])
+
+    rough = found.sample(8, 0) if found.dim and steep else found.points
+    points = mend(rough.copy())
+    # Polishing must not move a point far: it might then be another solution, found twice.
+    if len(points) < len(rough) or not (
+        found.dim or (abs(points - rough) <= 1e-3 * abs(rough)).all()
+    ):
+        raise ConvergenceError("the chart has lost too many digits", rough)
+    return replace(found, _draw=draw) if found.dim else replace(found, points=points)
+
+
+def _is_unit_mass(region: AffineSet) -> bool:
+    return bool(region.A.ndim == 2 and len(region.b) == 1 == region.b[0] and (region.A == 1).all())
 
 
 def _live_entries(frame: Frame, anchor: Floats) -> Mask:
