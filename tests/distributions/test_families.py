@@ -210,3 +210,9 @@ def test_a_member_does_not_follow_its_arguments():
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_single_precision_complex_points_give_single_precision_densities():
+    law, z = ComplexNormal([1j, 2], [[2, 1j], [-1j, 2]]), np.array([1 + 1j, 2], np.complex64)
+    assert law.logpdf(z).dtype == np.float32
+    assert law.logpdf(z) == pytest.approx(-2 / 3 - np.log(3 * np.pi**2), rel=1e-6)

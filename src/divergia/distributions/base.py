@@ -116,7 +116,8 @@ class Distribution(ABC):
         else:
             values = map_points(block, points, ndim)
         with np.errstate(over="ignore"):
-            return values.astype(answer_dtype(x), copy=False)[()]
+            single = getattr(x, "dtype", None) == np.complex64
+            return values.astype(np.float32 if single else answer_dtype(x), copy=False)[()]
 
     def pdf(self, x: Array) -> Array:
         """Return the density, or the probability if discrete."""
