@@ -178,3 +178,16 @@ def test_a_circle_far_from_the_origin():
     result = project([1e6 + 3, 1e6 + 4], onto=circle, divergence="sqeuclidean")
     assert_allclose(result.parameter, np.arctan2(4, 3), 1e-5)
     assert result.n_iter < 50
+
+
+@pytest.mark.parametrize("seed", [3, 6])
+def test_a_very_uneven_point_under_a_high_beta(seed):
+    rng = np.random.default_rng(seed)
+    x, A = rng.dirichlet(np.full(8, 0.1)), np.vstack([np.ones(8), rng.normal(size=8)])
+    b = A @ rng.dirichlet(np.ones(8))
+    result = project(x, onto=AffineSet(A, b), divergence="beta:4")
+    c = result.point
+    reduced = c**2 * (c - x) - result.multipliers @ A
+    assert_allclose(A @ c, b, 1e-10)
+    assert abs(reduced[c > 0]).max() < 1e-10
+    assert (reduced[c == 0] > -1e-10).all()

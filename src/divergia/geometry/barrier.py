@@ -37,6 +37,9 @@ def descend(cost: Cost, start: Floats, A: Floats, b: Floats, free: Mask, bounded
         hessian = cost.curvature(point, diagonal)
         hessian = hessian[free] if diagonal else hessian[np.ix_(free, free)]
         stiffness = abs(hessian if diagonal else hessian.diagonal())
+        if bounded and n_iter == 0 and np.isfinite(gradient).all():
+            # Where its own cost is flat, a small entry feels the multipliers alone.
+            multipliers = np.linalg.lstsq((A * c).T, gradient * c)[0]
         scales = abs(gradient) + stiffness * sizes + abs(multipliers) @ abs(A)
         if bounded and n_iter == 0:
             # Each entry's wall has that entry's own scale, so tiny entries keep their digits.
