@@ -14,7 +14,7 @@ from divergia.plot.style import new_figure
 from divergia.transport.colour import transfer_colours
 
 REG = 0.1
-REGULARISERS = {"renyi:0.3": "Rényi, \N{GREEK SMALL LETTER ALPHA} = 0.3", "kl": "KL (Sinkhorn)"}
+REGULARISERS = {"renyi:0.05": "Rényi, \N{GREEK SMALL LETTER ALPHA} = 0.05", "kl": "KL (Sinkhorn)"}
 CREDIT = (
     "Photographs by danielbuechele and vultilion on Flickr, CC BY 2.0, as shipped with "
     "scikit-learn; recoloured here."

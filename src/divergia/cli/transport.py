@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--divergence",
         metavar="NAME",
-        help="kl, renyi:ALPHA or tsallis:Q (default: kl; for images renyi:0.3)",
+        help="kl, renyi:ALPHA or tsallis:Q (default: kl; for images renyi:0.05)",
     )
     add(
         "--max-divergence",

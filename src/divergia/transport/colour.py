@@ -14,7 +14,7 @@ from divergia.transport.result import TransportResult
 
 Pixels: TypeAlias = NDArray[np.uint8]
 
-REG, DIVERGENCE = 0.1, "renyi:0.3"
+REG, DIVERGENCE = 0.1, "renyi:0.05"
 
 # Nodes a side of the table through which a colour's shift is interpolated.
 _NODES = 52
