@@ -1,4 +1,5 @@
 import _thread
+import pickle
 import threading
 import time
 import tracemalloc
@@ -140,3 +141,24 @@ def test_debiased_loss(divergence):
     assert sinkhorn_divergence(x, x + 2, a, a, **options) == pytest.approx(12, abs=1e-7)
     counted = sinkhorn_divergence(x, y, None, 5 * b, **options)
     assert counted == pytest.approx(5 * sinkhorn_divergence(x, y, None, b, **options))
+
+
+@pytest.mark.usefixtures("streamed")
+@pytest.mark.parametrize("metric", ["euclidean", "kl", "jensen-shannon"])
+def test_a_streamed_result_can_be_pickled(metric):
+    x, y, a, b = two_clouds()
+    result = solve_sample(x, y, a, b, metric=metric, reg=0.1, divergence="renyi:0.5")
+    assert_allclose(pickle.loads(pickle.dumps(result, protocol=5)).plan, result.plan, rtol=1e-12)
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(TypeError, match="transport has no option 'blur'"):
+        solve_sample([0.0], [1.0], blur=0.1)
+
+
+@pytest.mark.usefixtures("streamed")
+def test_small_alpha_with_uneven_weights_takes_few_steps():
+    rng = np.random.default_rng(0)
+    x, y = rng.random((500, 2)), rng.random((500, 2)) ** 2
+    a, b = rng.dirichlet(np.ones(500), 2)
+    assert solve_sample(x, y, a, b, reg=0.1, divergence="renyi:0.1").n_iter < 90

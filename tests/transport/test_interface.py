@@ -213,3 +213,17 @@ def test_a_second_process_compiles_nothing():
         "assert not {'torch', 'pandas', 'sklearn', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_result_reads_well():
+    assert "converged=True" in repr(solve(M))
+    assert "value=0.5, " in repr(solve([[0.5]]))
+    batch = repr(solve(M, np.ones((500, 3)), reg=1))
+    assert len(batch) < 800
+    assert "\n" not in batch
+
+
+def test_distance_matches_both_sides_by_label():
+    a, b = pd.Series({"p": 1.0, "q": 0.0}), pd.Series({"q": 1.0, "p": 0.0})
+    assert dv.transport.distance([[0, 3], [3, 0]], a, b) == 3
+    assert dv.transport.distance([[0, 3], [3, 0]], None, [2, 2], reg=1) == 0

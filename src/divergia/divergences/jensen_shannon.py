@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -81,10 +82,7 @@ class JensenShannon(Separable):
         unit = math.ldexp(0.5, math.frexp(_typical_entry(X) / 2 + _typical_entry(Y) / 2)[1])
         halves = [points / unit / 2 + _FLOOR for points in (X, Y)]
         mixture = MixtureTerm(unit)
-        left, right = read_only(halves[0]), read_only(halves[1].T)
-
-        def couple(rows: slice, columns: slice, out: Floats) -> None:
-            scan(mixture, left[rows], right, columns.start, out)
+        couple = partial(_couple, mixture, read_only(halves[0]), read_only(halves[1].T))
 
         def factors(half: Floats) -> Factors:
             shares = apply_term(mixture, half, half) / 2
@@ -104,3 +102,9 @@ def _typical_entry(points: Floats) -> float:
     largest = points.max()
     shrunk = points / largest
     return float(largest * (np.vdot(shrunk, shrunk) / shrunk.sum())) if largest else 0.0
+
+
+def _couple(
+    mixture: MixtureTerm, left: Floats, right: Floats, rows: slice, columns: slice, out: Floats
+) -> None:
+    scan(mixture, left[rows], right, columns.start, out)

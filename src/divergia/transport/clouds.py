@@ -23,10 +23,13 @@ from divergia.transport.ground import Ground, as_ground
 from divergia.transport.inputs import Inputs, as_weights, batch_shape, unit_weights
 from divergia.transport.labels import Labels, aligned, index_of
 from divergia.transport.result import TransportResult
-from divergia.transport.settings import as_settings
+from divergia.transport.settings import Settings, as_settings
 
 # Up to this many pairs (32 MB) the cost is stored, which is quicker and admits every solver.
 STORED_PAIRS = 1 << 22
+# Below this q only the primal-dual method, which needs a stored cost, is quick on uneven weights.
+# So such a cost is stored up to this many times more pairs (0.8 GB in all).
+_HEAVY_TAILED, _HEAVY_ALLOWANCE = 0.25, 6
 # On an accelerator, up to this many (2 GB).
 DEVICE_PAIRS = 1 << 28
 
@@ -96,7 +99,7 @@ def solve_sample(
     sortable = settings.exact and ground.convex_on_line(left)
     detached = [cloud.detach() if is_tensor(cloud) else cloud for cloud in (left, right)]
     on_host = not arrays.is_remote(left)
-    stored = needs_matrix or (n * m <= (STORED_PAIRS if on_host else DEVICE_PAIRS) and not sortable)
+    stored = needs_matrix or (n * m <= _most_stored(settings, on_host) and not sortable)
     if on_host or not stored:
         detached = [to_numpy(cloud) for cloud in detached]
     if stored:
@@ -124,6 +127,13 @@ def solve_sample(
     else:
         result = result_of(answer, inputs, dtype, _targets=targets)
     return checked(result, answer, inputs, settings)
+
+
+def _most_stored(settings: Settings, on_host: bool) -> int:
+    if not on_host:
+        return DEVICE_PAIRS
+    heavy = not settings.exact and settings.regulariser.q < _HEAVY_TAILED
+    return STORED_PAIRS * (_HEAVY_ALLOWANCE if heavy else 1)
 
 
 def _same_features(x: Array, y: Array) -> Array:

@@ -30,7 +30,7 @@ def solve_constrained(
     bound = np.where(np.abs(bound) < 1e-15, 0.0, bound)
     if bound.min() < 0:
         raise InfeasibleError("max_divergence is below the least divergence that any plan has")
-    solution = _exact(problem, report)
+    solution = _exact(problem, tol, report)
     pending = np.flatnonzero(~(solution.penalty <= bound))
     independent = pending[bound[pending] == 0]
     if len(independent):
@@ -92,7 +92,7 @@ def _search(
     )
 
 
-def _exact(problem: Problem, report: Report) -> Solution:
+def _exact(problem: Problem, tol: float, report: Report) -> Solution:
     reference = _reference(problem)
     cost = stored(problem.cost)
     if problem.reference is not None and not problem.reference.all():
@@ -109,7 +109,7 @@ def _exact(problem: Problem, report: Report) -> Solution:
         penalty = np.bincount(used[0], terms, len(plan))
         penalty = np.log1p(bend * penalty) / bend if problem.regulariser.renyi else penalty
     reg, strength = np.zeros((2, len(plan)))
-    figures: Any = value, value.copy(), penalty, gap, error, n_iter, np.ones(len(plan), bool)
+    figures: Any = value, value.copy(), penalty, gap, error, n_iter, error <= tol
     return Solution(Stored(plan), f, g, reg, strength, *figures)
 
 

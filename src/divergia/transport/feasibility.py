@@ -11,7 +11,7 @@ from divergia.transport.inputs import Inputs
 from divergia.transport.labels import listing
 from divergia.transport.matrices import Matrix, Stored, Streamed
 from divergia.transport.problem import Extent, Solution
-from divergia.transport.support import BottleneckError, components
+from divergia.transport.support import BottleneckError, components, feasible_margins
 
 
 def check_entries(inputs: Inputs, extent: Extent) -> None:
@@ -46,9 +46,7 @@ class Parts(NamedTuple):
     def isolate(self, cost: Matrix) -> Matrix:
         """Forbid the pairs between parts: no finite potentials would give them their zeros."""
         if isinstance(cost, Streamed):
-            return cost.masked(
-                lambda start, stop: self.rows[0, start:stop, None] != self.columns[0]
-            )
+            return cost.within(self.rows[0], self.columns[0])
         assert isinstance(cost, Stored)
         xp, apart = namespace(cost.array), self.rows[:, :, None] != self.columns[:, None]
         return cost.map(
@@ -78,6 +76,7 @@ class Parts(NamedTuple):
 def forced_zeros(inputs: Inputs, extent: Extent) -> Parts | None:
     """Return the parts into which the margins split the problem, if that empties an allowed pair.
 
+    Weights that have a plan only to within their `leeway` are moved, in place, to ones that have.
     Raises InfeasibleError if there is no plan at all.
     """
     cost, reference = inputs.cost, inputs.reference
@@ -96,13 +95,25 @@ def forced_zeros(inputs: Inputs, extent: Extent) -> Parts | None:
         if allowed.size > len(rows) * len(columns):
             allowed = allowed[np.ix_(rows, columns)]
         try:
-            parts = components(allowed, inputs.a[problem, rows], inputs.b[problem, columns])
+            parts = _reconciled_parts(allowed, inputs, problem, rows, columns)
         except BottleneckError as error:
             raise _explained(error, inputs, problem, rows, columns) from None
         last = parts[0].max()
         row_parts[problem, rows], column_parts[problem, columns] = last - parts[0], last - parts[1]
         forces = forces or bool((allowed & (parts[0][:, None] != parts[1])).any())
     return Parts(row_parts, column_parts) if forces else None
+
+
+def _reconciled_parts(
+    allowed: Mask, inputs: Inputs, problem: int, rows: Indices, columns: Indices
+) -> tuple[Indices, Indices]:
+    a, b = inputs.a[problem, rows], inputs.b[problem, columns]
+    try:
+        return components(allowed, a, b)
+    except BottleneckError:
+        a, b = feasible_margins(allowed, a, b, inputs.leeway[problem])
+    inputs.a[problem, rows], inputs.b[problem, columns] = a, b
+    return components(allowed, a, b)
 
 
 def _finite(cost: Matrix, problem: int) -> Mask:
@@ -126,7 +137,7 @@ def _explained(
         labels, weights = inputs.labels[side], (inputs.a, inputs.b)[side][problem]
         kind = ("row", "column")[side] + "s" * (len(places) > 1)
         mass = weights[places].sum() * inputs.total[problem]
-        return f"{kind} {listing(places if labels is None else labels[places])} (mass {mass:.6g})"
+        return f"{kind} {listing(places if labels is None else labels[places])} (mass {mass:.15g})"
 
     if error.starved.size:
         cause = f"{named(1, columns[error.starved])} cannot be filled"

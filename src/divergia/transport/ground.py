@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, is_tensor, namespace, to_numpy
 from divergia._core.validation import as_floats
 from divergia.divergences import Divergence, SquaredEuclidean, as_divergence
+from divergia.divergences.pairs import Pairs
 from divergia.transport.matrices import Streamed
 
 
@@ -62,14 +64,14 @@ class Ground:
 
     def streamed(self, x: Floats, y: Floats) -> Streamed:
         pairs = self.divergence.pairs(x, y)
-
-        def rows_of(start: int, stop: int) -> Array:
-            return self._finish(pairs.rows(start, stop))
-
-        def columns_of(start: int, stop: int) -> Array:
-            return self._finish(pairs.block(slice(None), slice(start, stop))).T
-
+        rows_of, columns_of = partial(self._rows, pairs), partial(self._columns, pairs)
         return Streamed(len(x), len(y), rows_of, pairs.cost, columns_of)
+
+    def _rows(self, pairs: Pairs, start: int, stop: int) -> Array:
+        return self._finish(pairs.rows(start, stop))
+
+    def _columns(self, pairs: Pairs, start: int, stop: int) -> Array:
+        return self._finish(pairs.block(slice(None), slice(start, stop))).T
 
     def _cloud(self, points: Array, name: str) -> Array:
         points = points if is_tensor(points) else as_floats(points, name)

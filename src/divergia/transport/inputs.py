@@ -12,12 +12,15 @@ from divergia.transport.labels import Labels
 from divergia.transport.matrices import Matrix
 
 ROOT_EPSILON = {True: 2.0**-11.5, False: 2.0**-26}
+# What a few operations in single precision leave in a weight, as a share of it.
+_SINGLE_ROUNDING = 2.0**-20
 
 
 @dataclass(frozen=True)
 class Inputs:
     """B problems of n x m. The user's weights are `total` (B,) times `a` (B, n) and `b` (B, m).
 
+    `leeway` (B,) is the share of a weight that the user's rounding leaves in doubt.
     `reference` is (B or 1, n, m), if there is one, and `batch` the leading axes that B flattens.
     """
 
@@ -25,6 +28,7 @@ class Inputs:
     a: Floats
     b: Floats
     total: Floats
+    leeway: Floats
     reference: Floats | None
     batch: tuple[int, ...]
     labels: Labels
@@ -86,8 +90,8 @@ def flatten(array: Array, batch: tuple[int, ...], xp: Any = np) -> Array:
 
 def unit_weights(
     a: Floats, b: Floats, given: tuple[Array, Array], batch: tuple[int, ...], relaxed: bool
-) -> tuple[Floats, Floats, Floats]:
-    """Return a and b as flat batches, divided by their total, and that total.
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return a and b as flat batches, divided by their total; that total; and their leeway.
 
     `given` is what the user passed, whose precision decides how far the totals may differ. Weights
     left out are uniform at the other side's total.
@@ -105,20 +109,23 @@ def unit_weights(
             f"{sums[side, problem]:g}{_place(problem, batch)}"
         )
     a, b = a / sums[0, :, None], b / sums[1, :, None]
+    single = any(map(is_single_precision, given))
+    leeway = np.full(len(a), _SINGLE_ROUNDING * single)
     if given[0] is None or given[1] is None:
-        return a, b, sums[int(given[0] is None)]
+        return a, b, sums[int(given[0] is None)], leeway
     ratio = sums[1] / sums[0]
     if relaxed:
         tilt = np.sqrt(ratio)
-        return a / tilt[:, None], b * tilt[:, None], sums[0] * tilt
+        return a / tilt[:, None], b * tilt[:, None], sums[0] * tilt, leeway
     mismatch = np.abs(ratio - 1)
-    if mismatch.max() > ROOT_EPSILON[any(map(is_single_precision, given))]:
+    if mismatch.max() > ROOT_EPSILON[single]:
         problem = int(mismatch.argmax())
         raise ValueError(
             f"the totals of a and b must agree, but are {sums[0, problem]:.10g} and "
             f"{sums[1, problem]:.10g}{_place(problem, batch)}; normalise both, or pass unbalanced="
         )
-    return a, b, sums[0] * np.sqrt(ratio)
+    # Making the totals agree moved every weight, perhaps across a bottleneck.
+    return a, b, sums[0] * np.sqrt(ratio), leeway + mismatch
 
 
 def _place(problem: int, batch: tuple[int, ...]) -> str:

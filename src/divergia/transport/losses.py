@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
-from divergia._core.arrays import Array, is_tensor, namespace, to_numpy
+from divergia._core.arrays import Array, is_labelled, is_tensor, namespace, to_numpy
 from divergia._core.validation import as_floats, as_number, check_nonnegative
 from divergia.transport.clouds import solve_sample
 from divergia.transport.dense import solve
-from divergia.transport.labels import aligned, index_of
+from divergia.transport.labels import aligned
 
 
 def sinkhorn_divergence(
@@ -62,13 +60,22 @@ def distance(distances: Array, a: Array, b: Array, *, p: float = 1.0, **options:
         raise ValueError(f"distances must be a square matrix, but has shape {ground.shape}")
     check_nonnegative(ground, "distances")
     distances = distances if hasattr(distances, "shape") else ground
+    if is_labelled(a) and is_labelled(b):
+        # Both sides weigh the same bins, whether or not the distances name them.
+        b = aligned(b, a.axes[-1], "b", "a", axis=b.ndim - 1)
+        b = aligned(b, a.index, "b", "a") if a.ndim == b.ndim == 2 else b
     value = solve(distances ** float(p), a, b, **options).value
-    b = aligned(b, index_of(a), "b", "a") if np.ndim(a) == 1 else b
     xp = namespace(value)
-    apart = xp.asarray(
-        (to_numpy(a) != to_numpy(b)).any(-1) & (to_numpy(value) > 0), device=value.device
-    )
+    apart = xp.asarray(_differ(a, b) & (to_numpy(value) > 0), device=value.device)
     return xp.where(apart, xp.where(apart, value, 1.0) ** (1 / p), 0.0)[()]
+
+
+def _differ(a: Array, b: Array) -> Any:
+    """Say whether two sides' weights differ. A side left out is uniform."""
+    given = [to_numpy(weights) for weights in (a, b) if weights is not None]
+    if not given:
+        return False
+    return (given[0] != (given[1] if len(given) == 2 else given[0][..., :1])).any(-1)
 
 
 def _like(values: Array, model: Array) -> Array:

@@ -7,7 +7,7 @@ whatever it totals by column to `sums[row // n]`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -120,7 +120,10 @@ class Stored(_Sweepable):
 
 
 class Streamed(_Sweepable):
-    """One matrix whose rows `rows_of(start, stop)` computes, from any thread."""
+    """One matrix whose rows `rows_of(start, stop)` computes, from any thread.
+
+    A result may hold one, so the functions are no closures: those cannot be pickled.
+    """
 
     def __init__(
         self, n: int, m: int, rows_of: RowsOf, entry_cost: float, columns_of: RowsOf | None = None
@@ -147,13 +150,12 @@ class Streamed(_Sweepable):
     def row(self, problem: int, row: int) -> Floats:
         return self.block(row, row + 1).ravel()
 
-    def masked(self, forbidden: Callable[[int, int], Mask]) -> "Streamed":
-        """Return this matrix with inf wherever `forbidden(start, stop)` holds."""
-
-        def rows_of(start: int, stop: int) -> Floats:
-            return np.where(forbidden(start, stop), np.inf, self.rows_of(start, stop))
-
-        return Streamed(*self.shape[1:], rows_of, self.entry_cost + 1)
+    def within(self, row_parts: Indices, column_parts: Indices) -> "Streamed":
+        """Return this matrix with inf wherever the row and the column are in different parts."""
+        assert self.columns_of is not None
+        rows_of = partial(_rows_within, self.rows_of, row_parts, column_parts)
+        columns_of = partial(_rows_within, self.columns_of, column_parts, row_parts)
+        return Streamed(*self.shape[1:], rows_of, self.entry_cost + 1, columns_of)
 
     def entries(self, rows: Indices, columns: Indices) -> Floats:
         """Return the entries listed, in one pass."""
@@ -175,6 +177,10 @@ def stored(matrix: Matrix) -> Stored:
     """Narrow a matrix that the caller knows to be in memory."""
     assert isinstance(matrix, Stored)
     return matrix
+
+
+def _rows_within(rows_of: RowsOf, own: Indices, others: Indices, start: int, stop: int) -> Floats:
+    return np.where(own[start:stop, None] == others, rows_of(start, stop), np.inf)
 
 
 def _infinite(shape: Shape) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from divergia._core.arrays import Array, is_tensor, namespace, to_numpy
+from divergia._core.display import describe
 from divergia._core.results import Result
 from divergia._core.validation import as_floats
 from divergia.transport.labels import Labels, aligned, on_vector
@@ -50,6 +51,8 @@ class TransportResult(Result):
     # The Tsallis strength over reg, for warm starts; the points that a barycentric map averages.
     _lift: Array = field(repr=False)
     _targets: Array = field(default=None, repr=False)
+
+    __repr__ = describe
 
     @cached_property
     def plan(self) -> Array:

@@ -40,7 +40,10 @@ def as_settings(
     max_iter: int | None = None,
     strict: bool = True,
     verbose: bool = False,
+    **unknown: Any,
 ) -> Settings:
+    for name in unknown:
+        raise TypeError(f"transport has no option {name!r}; see help(divergia.transport.solve)")
     numbers = {"reg": reg, "max_divergence": max_divergence, "unbalanced": unbalanced}
     for name, number in numbers.items():
         if getattr(number, "requires_grad", False):

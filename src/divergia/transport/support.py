@@ -5,7 +5,7 @@ the rows at fault. Another pair is then usable if mass can circulate through it,
 row and column share a strong component of that plan's residual graph.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -92,6 +92,15 @@ def components(allowed: Mask, a: Floats, b: Floats) -> tuple[Indices, Indices]:
         _link_clusters(allowed, labels[:n], labels[n:], links)
         labels = _strong_components(links)[labels]
     return labels[:n], labels[n:]
+
+
+def feasible_margins(allowed: Mask, a: Floats, b: Floats, leeway: float) -> tuple[Floats, Floats]:
+    """Return the margins of a plan, each within a few times the share `leeway` of a and b."""
+    n, m = allowed.shape
+    flow = _feasible_flow(np.ascontiguousarray(allowed), a, b, leeway + weight_rounding(n, m))
+    amounts = flow.amounts / flow.amounts.sum()
+    margins: Any = np.bincount(flow.senders, amounts, n), np.bincount(flow.receivers, amounts, m)
+    return margins[0], margins[1]
 
 
 def weight_rounding(n: int, m: int) -> float:

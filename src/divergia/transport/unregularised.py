@@ -31,7 +31,13 @@ def solve_exact(cost: Matrix, a: Floats, b: Floats, report: Callable[..., None])
     if len(a) == 1:
         vertex = exact.solve_dense(costs[0], a[0], b[0], report)
         return certified(vertex, costs[0, vertex.rows, vertex.columns], a, b)
-    plans, f, g, n_iter, _ = exact.solve_batch(costs, a, b, report)
+    plans, f, g, n_iter, feasible = exact.solve_batch(costs, a, b, report)
+    for k in np.flatnonzero(~feasible):
+        # Alone, a problem that strands only rounding gets its plan, and any other an error.
+        rows, columns, masses, f[k], g[k], n_iter[k] = exact.solve_dense(
+            costs[k % len(costs)], a[k], b[k]
+        )
+        plans[k, rows, columns] = masses
     value = np.multiply(plans, costs, out=np.zeros(plans.shape), where=plans > 0).sum(axis=(1, 2))
     return _solution(plans, (f, g), value, (plans.sum(axis=2), plans.sum(axis=1)), (a, b), n_iter)
 

@@ -15,6 +15,7 @@ from divergia._core.arrays import (
     is_tensor,
     namespace,
 )
+from divergia._core.display import describe
 from divergia._core.progress import progress
 from divergia._core.results import Result, missed
 from divergia._core.threads import serial_blas
@@ -50,6 +51,8 @@ class BarycenterResult(Result):
     value: Any
     gap: Any
     residual: Any
+
+    __repr__ = describe
 
 
 def barycenter(

@@ -1,12 +1,13 @@
 """A point of the dual, and the plan and Newton weights that follow from it."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from divergia._core.arrays import Floats, Mask
 from divergia.transport.dual.rows import ROW, SCRATCH_ROWS, balance_rows
-from divergia.transport.matrices import Matrix, Streamed
+from divergia.transport.matrices import Matrix, Streamed, read_only
 from divergia.transport.problem import Problem
 
 
@@ -54,22 +55,21 @@ class Balance:
         return self.store
 
     def _replay(self, *, want_plan: bool) -> Streamed:
-        cost = self.cost
-        assert isinstance(cost, Streamed)
-        _, n, m = cost.shape
+        _, n, m = self.cost.shape
+        return Streamed(n, m, partial(self._replayed_rows, want_plan), self.cost.entry_cost + 1.0)
+
+    def _replayed_rows(self, want_plan: bool, start: int, stop: int) -> Floats:
+        assert isinstance(self.cost, Streamed)
+        m = self.cost.shape[2]
+        out, sums = np.empty((stop - start, m)), np.zeros((1, self._depth, m))
         arguments = self._arguments(self.rows, np.full(1, np.inf), np.ones(1, bool), want_plan)
-
-        def rows_of(start: int, stop: int) -> Floats:
-            out, sums = np.empty((stop - start, m)), np.zeros((1, self._depth, m))
-            own: Any = *arguments, np.empty((SCRATCH_ROWS, m))
-            balance_rows(start, stop, start, cost.block(start, stop), sums, out, *own)
-            return out
-
-        return Streamed(n, m, rows_of, cost.entry_cost + 1.0)
+        own: Any = *arguments, np.empty((SCRATCH_ROWS, m))
+        balance_rows(start, stop, start, self.cost.block(start, stop), sums, out, *own)
+        return out
 
     def _arguments(self, rows: Any, tolerances: Floats, todo: Mask, want_plan: bool) -> Any:
         point = self.g, self.temperatures, tolerances, todo
-        return rows, self.table, self.stride, *point, self.bend, self.softness, want_plan
+        return rows, read_only(self.table), self.stride, *point, self.bend, self.softness, want_plan
 
     @property
     def _depth(self) -> int:

@@ -1,7 +1,7 @@
 """The dual method's loop."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,20 @@ from divergia.transport.dual.scaling import scale, scaling_suits
 from divergia.transport.laplacian import Border, Laplacian, Tactics
 from divergia.transport.problem import Problem, Solution
 
-# Newton's method converges from a cold start at this share of the costs' spread.
-_FIRST_TEMPERATURE = 0.02
-# The margin error at which a stage gives way to the next.
-_STAGE_ERROR, _CAREFUL_STAGE_ERROR = 0.04, 1e-5
-_COOLING, _CAREFUL_COOLING = 0.25, 0.5
+
+class _Schedule(NamedTuple):
+    """How reg is lowered."""
+
+    first_temperature: float
+    """The share of the costs' spread at which Newton's method converges from a cold start."""
+    stage_error: float
+    """The margin error at which a stage gives way to the next."""
+    cooling: float
+
+
+_QUICK = _Schedule(0.02, 0.04, 0.25)
+# Below this q, light bins lie close to a pole of the dual, and a step that strays is cut short.
+_HEAVY_BELOW, _HEAVY = 0.5, _Schedule(1.0, 0.01, 0.5)
 
 
 def solve_dual(
@@ -31,9 +40,10 @@ def solve_dual(
     """Maximise the dual, from `start` (g and the Tsallis strength) or else by cooling."""
     n_problems, n, m = problem.cost.shape
     q, renyi, softness = problem.regulariser.q, problem.regulariser.renyi, problem.softness
-    tracks, g = _begin(problem, horizon, start)
-    tracks["stage_error"] = _CAREFUL_STAGE_ERROR if careful else _STAGE_ERROR
-    tracks["cooling"] = _CAREFUL_COOLING if careful else _COOLING
+    schedule = _HEAVY if q < _HEAVY_BELOW else _QUICK
+    if careful:
+        schedule = schedule._replace(stage_error=1e-5, cooling=0.5)
+    tracks, g = _begin(problem, horizon, start, schedule)
     point = Balance(problem, g, q * tracks["reg"] * np.exp(tracks["lift"]))
     vectors = np.zeros((n_problems, steps.VECTORS, m))
     todo, stepping = np.ones(n_problems, bool), np.zeros(n_problems, bool)
@@ -45,7 +55,7 @@ def solve_dual(
     if start is not None:
         point.tolerances[:] = max(0.01 * tol, 1e-15)
     elif scaling_suits(problem):
-        scale(problem, point, np.where(tracks["reg"] == problem.reg, 0.3 * tol, _STAGE_ERROR))
+        scale(problem, point, np.where(tracks["reg"] == problem.reg, 0.3 * tol, _QUICK.stage_error))
     while True:
         sums = point.run(todo)
         np.copyto(columns, sums[:, 0], where=todo[:, None])
@@ -78,18 +88,19 @@ def solve_dual(
 
 
 def _begin(
-    problem: Problem, horizon: float, start: tuple[Floats, Floats] | None
+    problem: Problem, horizon: float, start: tuple[Floats, Floats] | None, schedule: _Schedule
 ) -> tuple[np.ndarray, Floats]:
     extent, q = problem.extent, problem.regulariser.q
     tracks = np.zeros(len(problem.reg), steps.TRACK)
     tracks["goal"], tracks["span"] = problem.reg, extent.span
     tracks["last_reg"], tracks["radius"] = np.inf, steps.FIRST_RADIUS
+    tracks["stage_error"], tracks["cooling"] = schedule.stage_error, schedule.cooling
     tracks["reference_mass"] = problem.reference_mass()
     if start is not None:
         tracks["reg"], tracks["lift"] = problem.reg, np.log(start[1] / problem.reg)
         return tracks, np.where(np.isfinite(start[0]), start[0], 0.0)
     spread = (extent.row_ceiling - extent.row_floor).max(axis=1)
-    first = _FIRST_TEMPERATURE * problem.working_span(spread, horizon) / q
+    first = schedule.first_temperature * problem.working_span(spread, horizon) / q
     tracks["reg"] = np.where(first > 5 * problem.reg, first, problem.reg)
     return tracks, np.zeros(problem.b.shape)
 
