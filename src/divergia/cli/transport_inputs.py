@@ -125,7 +125,7 @@ def _matching_coordinates(x: Any, y: Any, files: list[Source]) -> Any:
 
 def _with_cost(a: Any, b: Any, files: list[Source]) -> Problem:
     """Put the cost in the order of the weights, by label where both have labels."""
-    cost = _read_cost(read_table(files[2]))
+    cost = read_cost(read_table(files[2]))
     if _is_transposed(cost, a, b):
         note(files[2], "its rows are the targets, so it was transposed")
         cost = cost.T
@@ -153,7 +153,7 @@ def _is_transposed(cost: Any, a: Any, b: Any) -> bool:
     return named and (rows, columns) == (theirs, ours) != (ours, theirs)
 
 
-def _read_cost(table: Table) -> Any:
+def read_cost(table: Table) -> Any:
     """Read a matrix, or rows of (from, to, cost)."""
     labels = label_columns(table, 2)
     # A matrix has one row for each source, whatever other text stands beside it.

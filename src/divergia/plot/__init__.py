@@ -1,7 +1,9 @@
 """Figures, on Matplotlib. Each function draws on the axes or figure given, or opens a new one."""
 
 from divergia.plot.colour import colour_transfer
+from divergia.plot.flows import flow_shares, sankey
 from divergia.plot.geometry import balls, centroids, intersection, lifted, voronoi
+from divergia.plot.hierarchy import disk
 from divergia.plot.transport import coupling, plan
 
 __all__ = [
@@ -9,8 +11,11 @@ __all__ = [
     "centroids",
     "colour_transfer",
     "coupling",
+    "disk",
+    "flow_shares",
     "intersection",
     "lifted",
     "plan",
+    "sankey",
     "voronoi",
 ]

@@ -27,7 +27,7 @@ def plan(result: Any, *, ax: Axes | None = None, title: str | None = None) -> Ax
     pixels.
     """
     table = result if is_labelled(result) else getattr(result, "plan", result)
-    mass = _as_plan(table)
+    mass = as_plan(table)
     ax = styled_axes(ax, title)
     n_rows, n_columns = mass.shape
     blocks, steps = mass, [-(-size // _MOST_CELLS) for size in mass.shape]
@@ -48,8 +48,8 @@ def plan(result: Any, *, ax: Axes | None = None, title: str | None = None) -> Ax
     bar = ax.figure.colorbar(picture, ax=ax, fraction=0.04, pad=0.02)
     bar.set_label(unit, color=MUTED)
     styled_axes(bar.ax)
-    _label(ax.yaxis, table.index if is_labelled(table) else None, "source")
-    _label(ax.xaxis, table.columns if is_labelled(table) else None, "target")
+    label_axis(ax.yaxis, table.index if is_labelled(table) else None, "source")
+    label_axis(ax.xaxis, table.columns if is_labelled(table) else None, "target")
     if max(mass.shape) <= _MOST_ANNOTATED:
         for row, column in np.argwhere(mass > 1e-3 * mass.max()):
             value = mass[row, column]
@@ -66,7 +66,7 @@ def coupling(
 
     Only the 8,000 largest entries of the plan are drawn.
     """
-    mass = _as_plan(result if is_labelled(result) else getattr(result, "plan", result))
+    mass = as_plan(result if is_labelled(result) else getattr(result, "plan", result))
     clouds = {"source": as_floats(x, "x"), "target": as_floats(y, "y")}
     for name, points, size in zip("xy", clouds.values(), mass.shape, strict=True):
         if points.shape != (size, 2):
@@ -93,7 +93,8 @@ def coupling(
     return ax
 
 
-def _as_plan(table: Array) -> Floats:
+def as_plan(table: Array) -> Floats:
+    """Return one matrix of masses, checked."""
     mass = as_floats(table, "plan")
     if mass.ndim != 2 or mass.size == 0:
         raise ValueError(f"plan must be one matrix with entries, got shape {mass.shape}")
@@ -101,7 +102,8 @@ def _as_plan(table: Array) -> Floats:
     return mass
 
 
-def _label(axis: Axis, labels: Any, role: str) -> None:
+def label_axis(axis: Axis, labels: Any, role: str) -> None:
+    """Title an axis, and tick it with as many of its labels as fit."""
     axis.set_label_text(role, color=MUTED)
     if labels is None:
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
