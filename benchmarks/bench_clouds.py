@@ -147,7 +147,7 @@ def large(n=30_000):
             print(f"| {work} | {ours:.3g} s | | | | under 1 GB | {met} | {accuracy} |")
             continue
         (best,) = race(
-            {"OTT-JAX online": ott}, 2.5 * ours, lambda errors: errors[errors > 0][-1], 1e-5
+            {"OTT-JAX online": ott}, 2.1 * ours, lambda errors: errors[errors > 0][-1], 1e-5
         )
         peer = best.name + ("" if best.error else ", stopped at")
         report(work, ours, peer, best.seconds, target=2, accuracy=accuracy)

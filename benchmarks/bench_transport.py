@@ -127,8 +127,8 @@ def kl_peers(cost, a, b, reg):
 
 def against(work, call, peers, a, b, target):
     ours, result = measure(call, budget=0.2, most=200)
-    limit = max(1.2 * target * ours, 1.0)
-    best, *_ = race(peers, limit, lambda plan: margin_error(plan, a, b), ALLOWED)
+    limit = max(1.1 * target * ours, 1.0)
+    best, *others = race(peers, limit, lambda plan: margin_error(plan, a, b), ALLOWED)
     accuracy = f"margins {margin_error(result.plan, a, b):.0e}; "
     if best.error is None:
         report(
@@ -143,17 +143,24 @@ def against(work, call, peers, a, b, target):
             target=target,
             accuracy=f"{accuracy}peer {best.error:.0e}",
         )
+    return [finish.name for finish in (best, *others) if finish.error is not None]
 
 
 def kl(*sizes):
+    leaders = {}
     for n in map(int, sizes or (200, 1000, 4000)):
         for kind in KINDS:
             cost, a, b = problem(kind, n)
             for reg, target in KL_TARGETS.items():
-                call = partial(solve, cost, a, b, reg=reg)
-                against(
-                    f"KL, reg {reg:g}, {kind}, {n}", call, kl_peers(cost, a, b, reg), a, b, target
-                )
+                call, peers = partial(solve, cost, a, b, reg=reg), kl_peers(cost, a, b, reg)
+                if n > 1000 and (kind, reg) in leaders:
+                    # Waiting for every peer would take hours, so only those with a chance run.
+                    kept = {leaders[kind, reg], "POT", "OTT-JAX" if reg > 5e-3 else None}
+                    kept -= {"POT"} if reg < 1e-3 else set()
+                    peers = {name: peers[name] for name in peers if name in kept}
+                finished = against(f"KL, reg {reg:g}, {kind}, {n}", call, peers, a, b, target)
+                if finished:
+                    leaders[kind, reg] = finished[0]
 
 
 def tsallis():

@@ -4,6 +4,7 @@ from . import deformed as deformed
 from . import distributions as distributions
 from . import divergences as divergences
 from . import embedding as embedding
+from . import flows as flows
 from . import geometry as geometry
 from . import graphical as graphical
 from . import manifolds as manifolds

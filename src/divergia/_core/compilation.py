@@ -1,7 +1,7 @@
 """The decorators behind all compiled code: `kernel` for loops, `formula` for mathematics."""
 
-import ast
 import hashlib
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -15,6 +15,8 @@ from numba.extending import register_jitable
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 _SOURCES = Path(__file__).parents[2]
+# Parsing the modules would add to the start of every process.
+_IMPORT = re.compile(r"^from (divergia\.\S+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 # Reassociation lets sums vectorise. The other fast-math flags assume that inf is never an answer.
 LOOP_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
@@ -108,7 +110,6 @@ def _read_module(name: str) -> tuple[bytes, list[str]]:
         return b"", []
     source = path.read_bytes()
     imported = []
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("divergia."):
-            imported += [str(node.module), *(f"{node.module}.{item.name}" for item in node.names)]
+    for module, names in _IMPORT.findall(source.decode()):
+        imported += [module, *(f"{module}.{name}" for name in re.findall(r"\w+", names))]
     return source, imported

@@ -50,7 +50,9 @@ def map_blocks(work: Callable[..., T], n_rows: int, row_cost: float, *args: Any)
             start, stop = n_rows * block // n_blocks, n_rows * (block + 1) // n_blocks
             results[block] = work(start, stop, *args)
 
-    helpers = [_pool().submit(drain) for _ in range(n_threads - 1)]
+    # A cancelled job waits in the pool's queue, and must not keep the arrays alive meanwhile.
+    job = [drain]
+    helpers = [_pool().submit(lambda: job[0]()) for _ in range(n_threads - 1)]
     try:
         drain()
     finally:
@@ -60,6 +62,7 @@ def map_blocks(work: Callable[..., T], n_rows: int, row_cost: float, *args: Any)
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+        job.clear()
     return results
 
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from divergia._core.arrays import to_numpy
 from divergia.deformed import exp_q
+from divergia.deformed.elementary import box_cox
 from divergia.transport.device import matrix_of
 from divergia.transport.inputs import Inputs
 from divergia.transport.laplacian import Laplacian, Tactics
-from divergia.transport.link import deformed_log
 from divergia.transport.problem import Solution
 from divergia.transport.settings import Settings
 
@@ -95,7 +95,7 @@ class _Linearisation:
             self.u = self.u.where(reference > 0, rebuilt * self.smooth)
         used = self.u > 0
         log_u = self.u.where(used, 1.0).log()
-        self.x = deformed_log(torch, log_u, q - 1)
+        self.x = box_cox(torch, log_u, q - 1)
         # An exact plan moves with the margins alone, along the tree of its entries.
         self.steepness = ((2 - q) * log_u).exp() * used
         self.weights = torch.where(self.smooth, reference * self.steepness, used)

@@ -11,7 +11,7 @@ import numpy as np
 
 from divergia._core.arrays import Floats, to_numpy
 from divergia._core.errors import InfeasibleError
-from divergia.transport.link import deformed_log
+from divergia.deformed.elementary import box_cox
 from divergia.transport.matrices import Stored, stored
 from divergia.transport.problem import Problem, Solution
 from divergia.transport.regularised import Report, solve_regularised
@@ -105,7 +105,7 @@ def _exact(problem: Problem, tol: float, report: Report) -> Solution:
         plan[0, vertex.rows, vertex.columns] = vertex.masses
     used, bend = np.nonzero(plan), problem.regulariser.q - 1
     with np.errstate(all="ignore"):
-        terms = plan[used] * deformed_log(np, np.log(plan[used] / reference[used]), bend)
+        terms = plan[used] * box_cox(np, np.log(plan[used] / reference[used]), bend)
         penalty = np.bincount(used[0], terms, len(plan))
         penalty = np.log1p(bend * penalty) / bend if problem.regulariser.renyi else penalty
     reg, strength = np.zeros((2, len(plan)))

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from divergia._core import arrays
 from divergia._core.arrays import Floats, Mask, to_numpy
+from divergia.deformed.elementary import box_cox
 from divergia.transport.dual.rows import MOST_ROW_STEPS, balance_rows, next_level
 from divergia.transport.inputs import flatten
 from divergia.transport.laplacian.direct import link_columns
 from divergia.transport.laplacian.products import eliminate_rows
-from divergia.transport.link import deformed_log
 from divergia.transport.matrices import Kernel, Stored, read_only
 from divergia.transport.problem import survey_rows
 
@@ -126,7 +126,7 @@ def _balance(
             top = (bend * level).exp()
             plan, weights = _profile(gap / (-temperature * top)[..., None], reference, bend)
             total, degree = plan.sum(2), weights.sum(2)
-            f = least + temperature * deformed_log(torch, level, bend)
+            f = least + temperature * box_cox(torch, level, bend)
             deficit = (wanted - softness * f - level - total.log()).where(live, 0.0)
             slope = (degree / total).where(live, 1.0) + softness * temperature * top
             if not bend:
@@ -138,7 +138,7 @@ def _balance(
                 break
             level = next_level(torch, level, deficit, slope, low, high, bend).where(open_, level)
 
-        scale, height = (share * level.exp()).where(live, 0.0), deformed_log(torch, level, bend)
+        scale, height = (share * level.exp()).where(live, 0.0), box_cox(torch, level, bend)
         linear, spread = ((plan * x.nan_to_num_(0.0, 0.0)).sum(2) for x in (above, gap))
         moment = scale * (total * height - spread / temperature)
         found = (

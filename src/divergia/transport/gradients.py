@@ -10,12 +10,12 @@ import torch
 
 from divergia._core.arrays import Array, Floats, is_tensor, to_numpy
 from divergia._core.validation import check_memory
+from divergia.deformed.elementary import box_cox
 from divergia.transport.adjoint import Slopes, plan_slopes
 from divergia.transport.dual import c_transform
 from divergia.transport.engine import Answer, plan_of, result_of
 from divergia.transport.ground import Ground
 from divergia.transport.inputs import Inputs
-from divergia.transport.link import deformed_log
 from divergia.transport.matrices import Streamed
 from divergia.transport.plans import DensePlan, Plan, SparsePlan, StreamedPlan
 from divergia.transport.result import TransportResult
@@ -206,13 +206,13 @@ class _Optimum:
         strength = np.where(solution.strength < np.inf, solution.strength, 0.0)[:, None]
         slopes = []
         for side, (own, other, others) in enumerate(sides):
-            slope = deformed_log(np, own, -softness)
+            slope = box_cox(np, own, -softness)
             if inputs.reference is None and strength.any():
                 power = np.exp(-softness * own) if softness else 1.0
                 if q != 1:
                     cost = inputs.cost.transposed() if side else inputs.cost
                     own, power = c_transform(cost, others, other, solution.strength, q, softness)
-                    slope = deformed_log(np, own, -softness)
+                    slope = box_cox(np, own, -softness)
                 slope = slope - strength * (power - others.sum(axis=1, keepdims=True))
             slopes.append(slope)
         return slopes

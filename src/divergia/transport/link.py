@@ -18,9 +18,3 @@ def tail(xp: Namespace, x: Array, bend: float) -> tuple[Array, Array, Array]:
     exponent = (xp.log_positive(base) - (bend * x + (base - 1.0)) * inverse) * (1.0 / bend)
     u = xp.where(inside, xp.exp_bounded(exponent), 0.0)
     return u, u * inverse, u * base
-
-
-@formula
-def deformed_log(xp: Namespace, log_u: Array, bend: float) -> Array:
-    """Return log_(2-q) u from log u."""
-    return log_u if bend == 0.0 else xp.expm1(bend * log_u) / bend

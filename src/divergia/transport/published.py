@@ -12,10 +12,10 @@ import numpy as np
 
 from divergia._core.arrays import Floats, to_numpy
 from divergia._core.errors import ConvergenceError
+from divergia.deformed.elementary import box_cox
 from divergia.optimize import mirror_descent
 from divergia.transport.dual.balance import Balance
 from divergia.transport.laplacian import Laplacian, Tactics
-from divergia.transport.link import deformed_log
 from divergia.transport.matrices import Stored, stored
 from divergia.transport.problem import Problem, Solution, survey
 from divergia.transport.regularised import solve_regularised
@@ -83,7 +83,7 @@ class _Single:
     def heights(self, plan: Floats) -> Floats:
         """Return log_(2-q) u, whose mean under the plan is the Tsallis divergence."""
         u = np.divide(plan, self.reference, out=np.ones(plan.shape), where=plan > 0)
-        heights: Floats = deformed_log(np, np.log(u), self.q - 1)
+        heights: Floats = box_cox(np, np.log(u), self.q - 1)
         return heights
 
     def penalty(self, tsallis: float) -> tuple[float, float]:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Mask
+from divergia.deformed.elementary import box_cox
 from divergia.transport.dual import c_transform
 from divergia.transport.feasibility import Parts, forced_zeros
 from divergia.transport.inputs import Inputs
-from divergia.transport.link import deformed_log
 from divergia.transport.matrices import Stored, Streamed, stored
 from divergia.transport.problem import Extent, Problem, Solution, survey
 from divergia.transport.regularised import HORIZON
@@ -76,7 +76,7 @@ class Reduction:
     @property
     def _origin(self) -> Any:
         """The regulariser's value at the scaled reference."""
-        return deformed_log(np, -self.log_mass, 0.0 if self.renyi else self.q - 1)
+        return box_cox(np, -self.log_mass, 0.0 if self.renyi else self.q - 1)
 
     def inner_bound(self, max_divergence: float) -> Any:
         return (max_divergence - self._origin) / self._stretch
@@ -168,7 +168,7 @@ class Reduction:
     def _clearance(self, strength: Floats) -> Any:
         """Return the C - f - g at which a pair's term of the dual is negligible, if in reach."""
         temperature = self.q * np.where(strength < np.inf, strength, 0.0)
-        wanted = -temperature * deformed_log(np, max(-35 / self.q, -600.0), self.q - 1)
+        wanted = -temperature * box_cox(np, max(-35 / self.q, -600.0), self.q - 1)
         return np.minimum(wanted, 100 * (self.span + temperature))
 
     def _fill_empty_bins(self, solution: Solution, rows: Mask, columns: Mask) -> None:

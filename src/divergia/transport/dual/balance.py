@@ -61,9 +61,12 @@ class Balance:
     def _replayed_rows(self, want_plan: bool, start: int, stop: int) -> Floats:
         assert isinstance(self.cost, Streamed)
         m = self.cost.shape[2]
-        out, sums = np.empty((stop - start, m)), np.zeros((1, self._depth, m))
+        # Several such arrays, freed together, would go back to the system and be faulted in again.
+        room = np.empty((stop - start + self._depth + SCRATCH_ROWS, m))
+        out, sums = room[: stop - start], room[None, stop - start : -SCRATCH_ROWS]
+        sums[:] = 0.0
         arguments = self._arguments(self.rows, np.full(1, np.inf), np.ones(1, bool), want_plan)
-        own: Any = *arguments, np.empty((SCRATCH_ROWS, m))
+        own: Any = *arguments, room[-SCRATCH_ROWS:]
         balance_rows(start, stop, start, self.cost.block(start, stop), sums, out, *own)
         return out
 

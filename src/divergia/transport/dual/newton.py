@@ -8,6 +8,7 @@ import numpy as np
 from divergia._core.arrays import Floats
 from divergia.transport.dual import steps
 from divergia.transport.dual.balance import Balance
+from divergia.transport.dual.mixing import mix, mixing_suits
 from divergia.transport.dual.scaling import scale, scaling_suits
 from divergia.transport.laplacian import Border, Laplacian, Tactics
 from divergia.transport.problem import Problem, Solution
@@ -54,8 +55,12 @@ def solve_dual(
 
     if start is not None:
         point.tolerances[:] = max(0.01 * tol, 1e-15)
-    elif scaling_suits(problem):
-        scale(problem, point, np.where(tracks["reg"] == problem.reg, 0.3 * tol, _QUICK.stage_error))
+    goals = np.where(tracks["reg"] == problem.reg, 0.3 * tol, 0.5 * schedule.stage_error)
+    if scaling_suits(problem):
+        if start is None:
+            scale(problem, point, goals)
+    elif mixing_suits(problem):
+        mix(problem, point, goals[0], report)
     while True:
         sums = point.run(todo)
         np.copyto(columns, sums[:, 0], where=todo[:, None])

@@ -13,7 +13,8 @@ import numpy as np
 from divergia._core import scalar as xp
 from divergia._core.arrays import Array, Floats, Mask, Namespace
 from divergia._core.compilation import formula, lean_kernel, loop
-from divergia.transport.link import deformed_log, tail
+from divergia.deformed.elementary import box_cox
+from divergia.transport.link import tail
 from divergia.transport.matrices import row_of
 from divergia.transport.problem import reference_row
 
@@ -153,7 +154,7 @@ def balance_rows(
             top = np.exp(bend * level)
             sharpness = 1.0 / (temperature * top)
             total, degree = _profile(reduced, least, sharpness, bend, reference, plan, weight)
-            f = least + temperature * deformed_log(np, level, bend)
+            f = least + temperature * box_cox(np, level, bend)
             deficit = wanted - softness * f - level - np.log(total)
             slope = degree / total + softness * temperature * top
             if bend == 0.0:
@@ -166,7 +167,7 @@ def balance_rows(
                 break
             level = next_level(xp, level, deficit, slope, low, high, bend)
 
-        scale, height = row["share"] * np.exp(min(level, 700.0)), deformed_log(np, level, bend)
+        scale, height = row["share"] * np.exp(min(level, 700.0)), box_cox(np, level, bend)
         linear, spread, columns = 0.0, 0.0, sums[problem, 0]
         for j in range(m):
             linear += plan[j] * xp.where(plan[j] > 0.0, costs[j] - floor, 0.0)

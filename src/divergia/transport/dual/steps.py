@@ -10,7 +10,7 @@ import numpy as np
 
 from divergia._core.arrays import Floats, Mask
 from divergia._core.compilation import lean_kernel, loop
-from divergia.transport.link import deformed_log
+from divergia.deformed.elementary import box_cox
 from divergia.transport.problem import LIGHT_BIN_STEPS, gap_scale
 
 TRACK = np.dtype(
@@ -84,7 +84,7 @@ def judge(
         for index in range(problem * n, (problem + 1) * n):
             row = rows[index]
             if row["degree"] > 0:
-                worth = row["weight"] * deformed_log(np, row["f"], -softness)
+                worth = row["weight"] * box_cox(np, row["f"], -softness)
                 dual, noise = dual + worth, noise + abs(worth)
                 error += abs(row["weight"] - softness * worth - row["mass"])
                 mass, moment = mass + row["mass"], moment + row["moment"]
@@ -92,7 +92,7 @@ def judge(
                 explained += row["mass"] * (row["mass"] / row["degree"])
         slope, imbalance, even = 0.0, 0.0, True
         for j in range(m):
-            worth = weights[j] * deformed_log(np, x[j], -softness)
+            worth = weights[j] * box_cox(np, x[j], -softness)
             residual = column[RESIDUAL, j] = _target(weights[j], x[j], softness) - found[j]
             dual, noise, error = dual + worth, noise + abs(worth), error + abs(residual)
             slope, imbalance = slope + residual * column[STEP, j], imbalance + residual * x[j]
@@ -196,7 +196,7 @@ def _damp(
         column[EXTRA, j] = 0.0
         if target > 0 and (found[j] > 0 or bend <= 0):
             shortfall = np.log(target / max(found[j], 1e-100 * target))
-            ideal = deformed_log(np, shortfall, bend) / (1 / own + softness * temperature)
+            ideal = box_cox(np, shortfall, bend) / (1 / own + softness * temperature)
             ideal = min(ideal, reach) if bend > 0 else ideal
             column[EXTRA, j] = ideal - residual / (degrees[j] + ground)
 

@@ -21,7 +21,7 @@ Operator = Callable[[Floats], Floats]
 _EASY_STEPS = 10
 _FACTORED_STEPS = 100
 _FACTOR_EDGES_PER_NODE = 6
-_MOST_EDGES_PER_STREAMED_ROW = 400
+_MOST_EDGES_PER_STREAMED_NODE = 200
 # Without this share of its degree, the factor would blow rounding up along the constants.
 _FACTOR_GROUND = 1e-11
 
@@ -63,7 +63,7 @@ def iterate(
     if grain > 0:
         per_row = m // 7
         if isinstance(weights, Streamed):
-            per_row = min(m // 2, _MOST_EDGES_PER_STREAMED_ROW)
+            per_row = min(m // 2, _MOST_EDGES_PER_STREAMED_NODE * (n + m) // n)
         edges = heavy_edges(weights, grain * sizes[0], grain * sizes[1], per_row)
     if edges is not None:
         multiply, product_time = _sparse_product(matrix, edges), 4e3 + len(edges.weights) + 5 * n

@@ -7,7 +7,8 @@ import numpy as np
 from divergia._core import scalar as xp
 from divergia._core.arrays import Floats
 from divergia._core.compilation import formula, lean_kernel
-from divergia.transport.link import deformed_log, tail
+from divergia.deformed.elementary import box_cox
+from divergia.transport.link import tail
 from divergia.transport.matrices import row_of
 from divergia.transport.primal_dual.path import Point
 from divergia.transport.problem import reference_row
@@ -31,7 +32,7 @@ def certify(point: Point) -> tuple[Floats, Floats, Floats]:
     for weights, potential in zip(
         problem.margins, (f if problem.softness else f - point.floor, point.g), strict=True
     ):
-        dual += np.vecdot(weights, deformed_log(np, potential, -problem.softness))
+        dual += np.vecdot(weights, box_cox(np, potential, -problem.softness))
     if problem.regulariser.renyi:
         lift = np.log(strength / problem.reg)
         dual += problem.reg * (np.expm1(lift) - lift) / (q - 1)
