@@ -1,5 +1,7 @@
 """Clusterings are fixed points of their two steps, judged by brute force."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -192,3 +194,58 @@ def test_refusals():
             model.partial_fit(X, sample_weight=weights)
     with pytest.warns(ConvergenceWarning, match="max_iter=1"):
         KMeans(max_iter=1, random_state=0).fit(X)
+
+
+FOUR = np.array([[9.0, 1], [7, 3], [1, 8], [2, 6]])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_predictions_follow_changed_centres(dtype):
+    model = KMeans(2, init=FOUR[[0, 3]]).fit(FOUR.astype(dtype))
+    model.cluster_centers_ = model.cluster_centers_[::-1]
+    assert model.predict(FOUR).tolist() == [1, 1, 0, 0]
+    with pytest.raises(ValueError, match="cluster_centers_ has been changed"):
+        model.partial_fit(FOUR)
+
+
+@pytest.mark.parametrize("change", [{"side": "left"}, {"divergence": "hellinger"}])
+def test_batches_share_one_divergence(change):
+    with pytest.raises(ValueError, match="has changed since the first batch"):
+        KMeans(2).fit(FOUR).set_params(**change).partial_fit(FOUR)
+
+
+def test_a_failed_fit_leaves_no_centres():
+    model = KMeans(2).fit(FOUR)
+    with pytest.raises(ValueError, match="Negative"):
+        model.fit(-FOUR[:, :1])
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict(FOUR[:, :1])
+
+
+def test_first_centres_are_matched_by_name():
+    frame = pd.DataFrame(FOUR, columns=["a", "b"])
+    assert KMeans(2, init=frame.iloc[[0, 3], ::-1]).fit(frame).labels_.tolist() == [0, 0, 1, 1]
+
+
+def test_a_generator_seeds():
+    model = KMeans(2, random_state=np.random.default_rng(0)).fit(FOUR)
+    np.testing.assert_allclose(sorted(model.cluster_centers_.tolist()), [[1.5, 7], [8, 2]])
+
+
+def test_a_sparse_matrix_of_zeros():
+    model = KMeans(1).fit(sparse.csr_array((3, 4)))
+    assert (model.cluster_centers_.tolist(), model.inertia_) == ([[0, 0, 0, 0]], 0)
+
+
+def test_a_cluster_with_no_finite_centre_is_a_warning():
+    with pytest.warns(UserWarning, match="infinitely far"):
+        model = KMeans(1, divergence="renyi:2", side="left").fit(np.eye(2))
+    assert model.inertia_ == np.inf
+
+
+def test_an_unsettled_ball_is_a_warning(monkeypatch):
+    monkeypatch.setattr(dv.geometry, "enclosing_ball", partial(dv.enclosing_ball, max_iter=1))
+    X = np.random.default_rng(0).dirichlet(np.ones(8), 40)
+    with pytest.warns(UserWarning, match="too large"):
+        model = KCenters(1, n_init=1).fit(X)
+    assert model.radius_ == pytest.approx(dv.KL()(X, model.cluster_centers_).max())

@@ -88,3 +88,14 @@ def test_grid_search_on_a_data_frame():
 def test_refusals(options, rows, message):
     with pytest.raises(ValueError, match=message):
         NearestNeighbors(**options).fit(rows).kneighbors()
+
+
+def test_a_failed_fit_leaves_no_index():
+    model = KNeighborsClassifier(1).fit([[9, 1], [1, 9]], [0, 1])
+    with pytest.raises(ValueError, match="inconsistent"):
+        model.fit([[1, 9], [9, 1], [5, 5]], [0, 1])
+    assert model.predict([[8, 1]]).tolist() == [0]
+    with pytest.raises(ValueError, match="Negative"):
+        model.fit([[-1], [1]], [0, 1])
+    with pytest.raises(ValueError, match="not fitted"):
+        model.predict([[1]])

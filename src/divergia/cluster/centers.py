@@ -28,7 +28,10 @@ class Rule(Protocol):
 
 
 class EachCluster:
-    """Calls `solve(points, weights)` for each cluster whose rows have changed."""
+    """Calls `solve(points, weights)` for each cluster whose rows have changed.
+
+    It may return None, if every centre is as bad as the old one.
+    """
 
     def __init__(self, X: Points, weights: Floats, solve: Callable[[Floats, Floats], Any]) -> None:
         self._X, self._weights, self._solve = X, weights, solve
@@ -39,7 +42,9 @@ class EachCluster:
         for cluster in np.intersect1d(np.union1d(labels[moved], self._labels[moved]), labels):
             members = np.flatnonzero(labels == cluster)
             weights = self._weights[members]
-            centers[cluster] = self._solve(dense(self._X[members]), weights / weights.sum())
+            center = self._solve(dense(self._X[members]), weights / weights.sum())
+            if center is not None:
+                centers[cluster] = center
         self._labels = labels
         return centers
 
@@ -87,7 +92,7 @@ class Means:
         self._labels = np.full(len(weights), -1)
         self._sums = np.zeros((n_clusters, 4, math.prod(self._shape)))
         self._sparse = None
-        if is_sparse(X) and not np.any(averaging.statistics(np.zeros((1, 1)))):
+        if is_sparse(X) and X.nnz and not np.any(averaging.statistics(np.zeros((1, 1)))):
             # Empty bins add nothing, so only the occupied ones are mapped.
             mapped = averaging.statistics(X.data.astype(np.float64)[:, None]).reshape(X.nnz, -1)
             parts = [sparse.csr_array((part, X.indices, X.indptr), X.shape) for part in mapped.T]

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from divergia import geometry
 from divergia._core.arrays import Floats, Indices
+from divergia._core.errors import InfeasibleError
 from divergia._core.progress import progress
 from divergia._core.validation import (
     as_count,
@@ -25,7 +26,7 @@ from divergia.cluster.alternation import Partition, alternate
 from divergia.cluster.assignment import Rows
 from divergia.cluster.centers import EachCluster, Means, Rule, Summary
 from divergia.cluster.seeding import Seeder
-from divergia.divergences import Divergence
+from divergia.divergences import Divergence, as_divergence
 from divergia.neighbors.comparison import dense
 from divergia.neighbors.inputs import DivergenceEstimator
 
@@ -77,7 +78,7 @@ class _Clusterer(
         shares, start = _shares(weights), self._given_centers()
         seeder = None
         if start is None:
-            seeder = Seeder(rows, shares, check_random_state(self.random_state))
+            seeder = Seeder(rows, shares, _as_random_state(self.random_state))
         best: tuple[float, Partition, Floats, Rule] | None = None
         with progress("clustering", show=self.verbose) as advance:
             for _ in range(n_init if seeder else 1):
@@ -105,16 +106,33 @@ class _Clusterer(
 
     def _set_centers(self, centers: Floats, rows: Rows) -> None:
         # Rounding a tiny entry to float32 could empty its bin, so predictions use these.
-        self._centers, self._n_features_out = centers, len(centers)
-        self.cluster_centers_ = centers.astype(rows.X.dtype, copy=False)
+        self._unrounded, self._n_features_out = centers, len(centers)
+        self.cluster_centers_ = centers.astype(rows.X.dtype)
+
+    @property
+    def _centers(self) -> Floats:
+        """The centres in float64, or the user's if `cluster_centers_` has been changed."""
+        shown = np.asarray(self.cluster_centers_)
+        if shown.dtype.kind == "f" and np.array_equal(shown, self._unrounded.astype(shown.dtype)):
+            return self._unrounded
+        return self._checked_centers(
+            self.cluster_centers_, "cluster_centers_", self._n_features_out
+        )
 
     def _given_centers(self) -> Floats | None:
         if isinstance(self.init, str):
             check_choice(self.init, "init", self._INITS)
             return None
-        centers = self._comparison.divergence.validate(self.init, "init")
-        if centers.shape != (shape := (self.n_clusters, *self._point_shape)):
-            raise ValueError(f"init must have the shape {shape}, but has {centers.shape}")
+        return self._checked_centers(self.init, "init", self.n_clusters)
+
+    def _checked_centers(self, given: Any, name: str, count: int) -> Floats:
+        if hasattr(given, "columns") and hasattr(self, "feature_names_in_"):
+            if set(given.columns) != set(names := self.feature_names_in_.tolist()):
+                raise ValueError(f"{name} must have the columns of X, {names!r:.200}")
+            given = given[names]
+        centers = self._comparison.divergence.validate(given, name)
+        if centers.shape != (shape := (count, *self._point_shape)):
+            raise ValueError(f"{name} must have the shape {shape}, but has {centers.shape}")
         return dense(centers)
 
     def _seeds(self, seeder: Seeder, rows: Rows, rule: Rule) -> Floats:
@@ -184,7 +202,7 @@ class KMeans(_Clusterer):
     max_iter : int
     tol : float
         Stop once a step takes less than this share off the inertia. With 0, once no label changes.
-    random_state : int or RandomState, optional
+    random_state : int, Generator or RandomState, optional
     verbose : bool
         Whether to show progress.
 
@@ -245,7 +263,11 @@ class KMeans(_Clusterer):
             )
         if not hasattr(self, "cluster_centers_"):
             return self.fit(X, sample_weight=sample_weight)
-        everything = self._rows(X)
+        everything, fitted = self._rows(X), (self._comparison.divergence, self._comparison.side)
+        if fitted[1] != self.side or repr(fitted[0]) != repr(as_divergence(self.divergence)):
+            raise ValueError("divergence or side has changed since the first batch; call fit")
+        if self._centers is not self._unrounded:
+            raise ValueError("cluster_centers_ has been changed; pass it as init, and call fit")
         rows, weights = _weighted_rows(everything, sample_weight)
         means = Means(averaging, rows.X, _shares(weights), len(self._centers))
         batch = means.summarise(rows.nearest(self._centers)[0])
@@ -260,7 +282,17 @@ class KMeans(_Clusterer):
         options = {"divergence": rows.comparison.divergence, "side": self.side, "on": self.on}
         if averaging := geometry.averaging(**options):
             return Means(averaging, rows.X, weights, self.n_clusters)
-        return EachCluster(rows.X, weights, lambda X, w: geometry.centroid(X, w, **options))
+
+        def solve(X: Floats, shares: Floats) -> Any:
+            try:
+                return geometry.centroid(X, shares, **options)
+            except InfeasibleError:
+                # No centre is finitely far from all these rows, and `fit` warns if that lasts.
+                if self.on is not None:
+                    raise
+                return None
+
+        return EachCluster(rows.X, weights, solve)
 
     def _cost(self, values: Floats, weights: Floats) -> float:
         return float(np.einsum("i,i", values, weights))
@@ -325,12 +357,24 @@ class KCenters(_Clusterer):
 
     def _rule(self, rows: Rows, weights: Floats) -> Rule:
         options = {"divergence": rows.comparison.divergence, "side": self.side, "on": self.on}
-        return EachCluster(
-            rows.X, weights, lambda X, _: geometry.enclosing_ball(X, **options).center
-        )
+
+        def solve(X: Floats, _: Floats) -> Any:
+            ball = geometry.enclosing_ball(X, **options, strict=False)
+            if not ball.converged:
+                problem = f"a cluster's radius, {ball.radius:.6g}, may be {ball.gap:.2g} too large"
+                warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+            return ball.center
+
+        return EachCluster(rows.X, weights, solve)
 
     def _cost(self, values: Floats, weights: Floats) -> float:
         return float(values.max())
+
+
+def _as_random_state(seed: Any) -> Any:
+    if isinstance(seed, np.random.Generator):
+        return np.random.RandomState(seed.bit_generator)
+    return check_random_state(seed)
 
 
 def _weighted_rows(rows: Rows, sample_weight: Any) -> tuple[Rows, Floats]:

@@ -224,9 +224,10 @@ class KNeighborsClassifier(ClassifierMixin, _Searcher):  # type: ignore[misc]
         if y.dtype.kind == "f" and not np.isfinite(y).all():
             raise ValueError("y must hold no NaN or infinity")
         check_classification_targets(y)
+        check_consistent_length(X, y)
+        classes = np.unique(y, return_inverse=True)
         self._fit(X)
-        check_consistent_length(self._index.X, y)
-        self.classes_, self._codes = np.unique(y, return_inverse=True)
+        self.classes_, self._codes = classes
         return self
 
     def predict_proba(self, X: Any) -> Floats:
