@@ -118,3 +118,7 @@ def test_batches_and_precision():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_infinite_order_of_any_float_type():
+    assert renyi_entropy([0.5, 0.25, 0.25], np.float32("inf")) == pytest.approx(math.log(2))

@@ -3,6 +3,7 @@ import math
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import brentq
 from scipy.special import gammaln, logsumexp
@@ -270,3 +271,18 @@ def test_everything_forbidden(q):
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_labelled_states_are_matched_by_name():
+    field = MarkovField({("a", "b", "c"): np.log(np.arange(1, 9).reshape(2, 2, 2))})
+    frame = pd.DataFrame({"b": [0, 1], "c": [0, 0], "a": [1, 0]})
+    np.testing.assert_allclose(field.prob(frame), [5 / 36, 3 / 36])
+    assert field.prob(frame.iloc[0]) == pytest.approx(5 / 36)
+    np.testing.assert_allclose(field.condition(frame.iloc[0, :2]).table(), [1 / 6, 5 / 6])
+    with pytest.raises(ValueError, match="one column for each"):
+        field.prob(frame.rename(columns={"a": "z"}))
+
+
+def test_evidence_has_no_probability_where_nothing_is_allowed():
+    with pytest.raises(InfeasibleError):
+        MarkovField({("a", "b"): np.full((2, 2), -np.inf)}).prob({"a": 0})

@@ -108,3 +108,16 @@ def test_no_path():
 def test_bad_input(unary, pairwise, q, message):
     with pytest.raises(ValueError, match=message):
         viterbi(unary, pairwise, q=q)
+
+
+@pytest.mark.parametrize(("q", "scale"), [(0, 1e-20), (0.5, 1e-60), (0.5, 1e-7), (2, 1e30)])
+@pytest.mark.parametrize("shape", [(3, 3), (5, 3, 3), (4, 1, 3, 3)])
+def test_scaling_every_factor_moves_no_path(q, scale, shape):
+    rng = np.random.default_rng(0)
+    unary, pairwise = rng.random((4, 6, 3)), rng.random(shape)
+    unary[:, 1, 0], pairwise[..., 0, 1] = 0.0, -np.inf
+    paths, scores = viterbi(unary, pairwise, q=q)
+    scaled_paths, scaled_scores = viterbi(scale * unary, scale * pairwise, q=q)
+    np.testing.assert_array_equal(scaled_paths, paths)
+    power = scale ** (1 - q)
+    np.testing.assert_allclose(scaled_scores, power * scores + 11 * (power - 1) / (1 - q), 1e-13)

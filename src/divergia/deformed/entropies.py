@@ -38,7 +38,7 @@ def renyi_entropy(p: Array, alpha: float, *, axis: int = -1) -> Array:
     xp, given = namespace(p), _distributions(p, axis)
     rows = _unit_sum(given)
     top = xp.max(rows, axis=-1)
-    if isinstance(alpha, float) and alpha == math.inf:
+    if isinstance(alpha, float | np.floating) and alpha == math.inf:
         return in_precision_of(0.0 - xp.log(top), p)
     alpha = as_number(alpha, "alpha", at_least=0)
     entropy = _tsallis(rows, alpha)

@@ -8,10 +8,14 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, Indices, is_single_precision
 from divergia._core.errors import InfeasibleError
 from divergia._core.threads import map_blocks
-from divergia._core.validation import as_number, check_memory
+from divergia._core.validation import as_floats, as_number, check_memory
+from divergia.deformed import log_q
 from divergia.graphical.lanes import WIDTH
 from divergia.graphical.scores import chain_scores
 from divergia.graphical.viterbi_kernel import decode
+
+# Where every factor**(1 - q) is below this, log_q has rounded away three digits or more.
+_SATURATED = 1e-3
 
 
 def viterbi(unary: Array, pairwise: Array, *, q: float | None = None) -> tuple[Indices, Any]:
@@ -42,11 +46,39 @@ def viterbi(unary: Array, pairwise: Array, *, q: float | None = None) -> tuple[I
     ([0, 0, 0], 4.0)
     """
     nodes, moves = chain_scores(unary, pairwise, None if q is None else as_number(q, "q"))
-    paths, scores = best_paths(nodes, moves)
+    if q is None:
+        paths, scores = best_paths(nodes, moves)
+    else:
+        nodes, node_shifts = _unsaturated(nodes, unary, float(q))
+        moves, move_shifts = _unsaturated(moves, pairwise, float(q))
+        paths, scores = best_paths(nodes, moves)
+        steps = nodes.shape[-2]
+        move_shifts = np.broadcast_to(move_shifts, (*move_shifts.shape[:-1], steps - 1))
+        scores = np.asarray(scores + steps * node_shifts + move_shifts.sum(-1))
     if is_single_precision(unary) and is_single_precision(pairwise):
         with np.errstate(over="ignore"):
             return paths, scores.astype(np.float32)[()]
     return paths, scores[()]
+
+
+def _unsaturated(scores: Floats, given: Array, q: float) -> tuple[Floats, Floats]:
+    """Return scores less a constant for each matrix, which moves no path, and those constants.
+
+    log_q levels off at 1 / (q - 1), so it cannot tell tiny factors apart for q < 1, or huge ones
+    for q > 1. But log_q(f) = log_q(r) + r**(1 - q) log_q(f / r), and the last term can.
+    """
+    factors, axes = as_floats(given, "factors").reshape(scores.shape), (-2, -1)
+    if q < 1:
+        scales = factors.max(axes, keepdims=True)
+    else:
+        scales = factors.min(axes, keepdims=True, where=factors > 0, initial=math.inf)
+    scales = np.where((scales > 0) & (scales < math.inf), scales, 1.0)
+    scales = np.where((1 - q) * np.log(scales) < math.log(_SATURATED), scales, 1.0)
+    if (scales != 1).any():
+        allowed = scores > -math.inf
+        rest = scales ** (1 - q) * log_q(np.where(allowed, factors / scales, 1.0), q)
+        scores = np.where(allowed, rest, -math.inf)
+    return scores, np.asarray(log_q(scales[..., 0, 0], q))
 
 
 def best_paths(unary: Floats, pairwise: Floats) -> tuple[Indices, Floats]:

@@ -212,8 +212,18 @@ class MarkovField:
         return self._law.joint(scope) if len(scope) > 1 else self._marginals[nodes[0]].copy()
 
     def log_prob(self, x: Mapping[Any, int] | Array) -> Any:
-        """Return log p of a mapping from some or all nodes to states, or of rows of states."""
-        if isinstance(x, Mapping):
+        """Return log p of a mapping from some or all nodes to states, or of rows of states.
+
+        A Series is a mapping, and a DataFrame's columns are matched to the nodes by name.
+        """
+        if hasattr(x, "columns"):
+            if len(x.columns) != len(self._names) or set(x.columns) != set(self._names):
+                raise ValueError(
+                    f"x must have one column for each of the nodes {self.nodes!r:.200}; "
+                    "pass x.to_numpy() to take its columns in order"
+                )
+            x = np.asarray(x)[:, np.argsort([self._index[node] for node in x.columns])]
+        elif hasattr(x, "items"):
             return self._log_evidence(self._evidence(x))
         states, sizes = as_floats(x, "x"), self._model.sizes
         if states.shape[-1:] != (len(sizes),):
@@ -291,7 +301,7 @@ class MarkovField:
         return self._index[node]
 
     def _evidence(self, evidence: Mapping[Any, int]) -> dict[int, int]:
-        if not isinstance(evidence, Mapping):
+        if not hasattr(evidence, "items"):
             raise ValueError(f"evidence must map nodes to states, got {evidence!r:.200}")
         fixed = {}
         for node, value in evidence.items():
@@ -310,6 +320,7 @@ class MarkovField:
         rest = self._model.given(fixed)
         if rest.sizes:
             if not rest.is_feasible():
+                self._model.mode  # noqa: B018 (raises if the field itself allows nothing)
                 return -math.inf
             states[states < 0] = rest.mode
         log_best = float(self._log_probs(self._model.energy(states[None]))[0])
