@@ -69,3 +69,29 @@ def test_refusals(line, message, capsys):
     assert main(line.split()) == 1
     assert message in capsys.readouterr().err
     assert not Path("out.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("name,a,b,total\nash,1,0,1\nelm,1,2,3\nTotal,2,2,4\n", "--weights total"),
+        ("name,w,a,b,c\nash,1,1,0,7\nelm,3,1,2,5\n", "--weights w --columns a,b"),
+        ("ash,1,1,0\nelm,3,1,2\n", "--weights 2"),
+        ("9,1,1,0\n7,3,1,2\n", "--weights 2 --columns 2-4"),
+    ],
+)
+def test_the_weights_are_a_column_of_the_file(text, flags):
+    Path("weighted.csv").write_text(text)
+    run(f"cluster weighted.csv -k 1 {flags} --centers centres.npy")
+    np.testing.assert_allclose(np.load("centres.npy"), [[1, 1.5]])
+
+
+def test_weights_in_an_array_file():
+    run("cluster rows.npy -k 1 --weights 3 --centers centres.npy")
+    np.testing.assert_allclose(np.load("centres.npy"), [[16 / 15, 1.8]])
+
+
+def test_a_total_that_overflows_is_refused(capsys):
+    np.save("huge.npy", [[1.0, 2.0], [1e308, 1e308]])
+    assert main(["neighbors", "huge.npy", "--normalize"]) == 1
+    assert "row 1, whose total is inf" in capsys.readouterr().err

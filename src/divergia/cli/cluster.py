@@ -9,14 +9,22 @@ The file may be a table, .npy, .npz (dense or SciPy sparse) or Matrix Market.
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from divergia.cli.options import Source, add_table_arguments, sources
 from divergia.cli.outputs import TABLE_SUFFIXES, check_paths, write_all
-from divergia.cli.rows import add_divergence_arguments, as_rows, estimator_options, read_rows, show
+from divergia.cli.rows import (
+    add_divergence_arguments,
+    allows_negatives,
+    as_rows,
+    estimator_options,
+    read_rows,
+    show,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,9 +52,11 @@ def run(arguments: argparse.Namespace) -> None:
     ]
     check_paths([arguments.data], outputs)
     (source,) = sources(arguments, arguments.data)
-    matrix, fitting = read_rows(source, arguments), {}
+    fitting = {}
     if arguments.weights:
-        matrix, fitting["sample_weight"] = _without_weights(matrix, arguments.weights, source)
+        matrix, fitting["sample_weight"] = _read_weighted(source, arguments)
+    else:
+        matrix = read_rows(source, arguments)
     data = as_rows(matrix, source, arguments)
 
     import numpy as np
@@ -86,23 +96,31 @@ def run(arguments: argparse.Namespace) -> None:
         show(frame)
 
 
-def _without_weights(matrix: Any, name: str, source: Source) -> tuple[Any, Any]:
-    """Split off the column of weights, given by name or, where columns have none, by number."""
-    import numpy as np
-    import pandas as pd
+def _read_weighted(source: Source, arguments: argparse.Namespace) -> tuple[Any, Any]:
+    """Return a table without its column of weights, and that column, named as for --columns."""
+    from divergia.cli.tables import read_table, to_numbers
+    from divergia.cli.tables.totals import without_totals
 
-    from divergia.cli.tables import is_named
-    from divergia.cli.tables.table import matching
-
-    if isinstance(matrix, np.ndarray) and matrix.ndim == 2:
-        matrix = pd.DataFrame(matrix)
-    if not isinstance(matrix, pd.DataFrame):
-        raise source.error("--weights needs a dense table")
-    names = matrix.columns if is_named(matrix.columns) else matrix.columns + 1
-    found = matching(name, [*map(str, names)])
+    table, name = read_table(source), arguments.weights
+    found = table.find([name])
     if len(found) != 1:
         raise source.error(f"--weights must name one column, but {name!r} names {len(found)}")
-    return matrix.iloc[:, np.arange(len(names)) != found[0]], matrix.iloc[:, found[0]].to_numpy()
+
+    def numbers(columns: Sequence[str] | None, negative: bool) -> Any:
+        # The rows' totals are natural weights, so totals are looked for once those are apart.
+        chosen = replace(source, columns=columns, totals="keep")
+        return to_numbers(replace(table, source=chosen), negative=negative)
+
+    weights, signed = numbers([name], False).iloc[:, 0], allows_negatives(arguments)
+    if table.names:
+        frame = numbers(source.columns, signed).drop(columns=weights.name, errors="ignore")
+    else:
+        columns = table.find(source.columns) if source.columns else range(table.width)
+        frame = numbers([str(column + 1) for column in columns if column != found[0]], signed)
+    rows = without_totals(frame, source)
+    if len(rows) < len(frame):
+        weights = weights[frame.index.isin(rows.index)]
+    return rows, weights.to_numpy()
 
 
 def _write_stack(stack: Any, path: Path) -> None:

@@ -53,10 +53,15 @@ def estimator_options(arguments: argparse.Namespace) -> dict[str, Any]:
 def read_rows(source: Source, arguments: argparse.Namespace) -> Any:
     """Read a table, a sparse matrix or a stack, refusing negative cells if the divergence does."""
     from divergia.cli.tables import read_matrix
+
+    return read_matrix(source, negative=allows_negatives(arguments))
+
+
+def allows_negatives(arguments: argparse.Namespace) -> bool:
+    """Say whether the divergence does."""
     from divergia.divergences import as_divergence
 
-    signed = as_divergence(arguments.divergence).domain.name not in ("cone", "simplex")
-    return read_matrix(source, negative=signed)
+    return as_divergence(arguments.divergence).domain.name not in ("cone", "simplex")
 
 
 def as_rows(matrix: Any, source: Source, arguments: argparse.Namespace) -> Rows:
@@ -73,9 +78,10 @@ def as_rows(matrix: Any, source: Source, arguments: argparse.Namespace) -> Rows:
     if arguments.normalize:
         if matrix.ndim > 2:
             raise source.error("--normalize is for rows of numbers, but this holds matrices")
-        totals = matrix.sum(axis=1, dtype=np.float64)
-        if not (totals > 0).all():
-            row = int((totals > 0).argmin())
+        with np.errstate(over="ignore"):
+            totals = matrix.sum(axis=1, dtype=np.float64)
+        if not (usable := (totals > 0) & (totals < np.inf)).all():
+            row = int(usable.argmin())
             raise source.error(
                 f"cannot normalise row {labels[row]}, whose total is {totals[row]:g}"
             )

@@ -73,7 +73,7 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
         """Check the parameters and the data of `fit`, and record the data's shape and names."""
         # If this fit fails, nothing of the last one may be used with the new shape or divergence.
         for name in ("_index", "cluster_centers_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         check_choice(self.side, "side", SIDES)
         comparison = Comparison(as_divergence(self.divergence), self.side)
         points = self._as_array(X, comparison, reset=True)
