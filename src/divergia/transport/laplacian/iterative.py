@@ -19,9 +19,10 @@ if TYPE_CHECKING:
 Operator = Callable[[Floats], Floats]
 
 _EASY_STEPS = 10
+_LEAST_KEPT = 0.7
 _FACTORED_STEPS = 100
 _FACTOR_EDGES_PER_NODE = 6
-_MOST_EDGES_PER_STREAMED_NODE = 200
+_MOST_EDGES_PER_STREAMED_NODE = 120
 # Without this share of its degree, the factor would blow rounding up along the constants.
 _FACTOR_GROUND = 1e-11
 
@@ -65,6 +66,9 @@ def iterate(
         if isinstance(weights, Streamed):
             per_row = min(m // 2, _MOST_EDGES_PER_STREAMED_NODE * (n + m) // n)
         edges = heavy_edges(weights, grain * sizes[0], grain * sizes[1], per_row)
+    # In a diffuse plan the light edges together carry most of the weight.
+    if edges is not None and edges.weights.sum() < _LEAST_KEPT * sizes[0].sum():
+        edges = None
     if edges is not None:
         multiply, product_time = _sparse_product(matrix, edges), 4e3 + len(edges.weights) + 5 * n
     factor_time = 5e4 + 500 * (n + m) + 12 * product_time
