@@ -72,7 +72,7 @@ def factorization(work, X, beta, target, solver="mu"):
     def fit(**options):
         return NMF(RANK, divergence=f"beta:{beta}", init="custom", **options).fit(X, W=W, H=H)
 
-    steps = [*range(10, 60, 5), *range(60, 201, 20)]
+    steps = [*range(5, 60, 5), *range(60, 201, 20)]
     race(
         work,
         fit,

@@ -1,6 +1,9 @@
 """NMF against closed forms, the conditions for a minimum, and scikit-learn."""
 
+import tracemalloc
+
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -148,6 +151,64 @@ def test_no_worse_than_scikit_learn(beta, init):
     peer = decomposition.NMF(3, solver="mu", beta_loss=beta, max_iter=100, tol=0, random_state=0)
     ours = NMF(3, divergence=f"beta:{beta}", init=init, tol=1e-6, random_state=0).fit(X)
     assert ours.reconstruction_err_ <= peer.fit(X).reconstruction_err_ * 1.0001
+
+
+@pytest.mark.parametrize("name", ["kl", "beta:2", "itakura-saito"])
+@pytest.mark.parametrize("scale", [2.0**-660, 2.0**660])
+def test_the_scale_of_the_weights_scales_only_the_loss(name, scale):
+    X, weights = noisy(), np.random.default_rng(1).uniform(0.5, 2, (30, 17))
+    for strength in (0, 0.3):
+        plain, scaled = (
+            NMF(3, divergence=name, prior_W=Prior(s * strength) if strength else None, tol=0)
+            .set_params(max_iter=30, random_state=0)
+            .fit(X, weights=s * weights)
+            for s in (1, scale)
+        )
+        assert_allclose(scaled.components_, plain.components_, atol=1e-7)
+        assert scaled.loss_ / scale == pytest.approx(plain.loss_, rel=1e-7)
+        assert_allclose(scaled.loss_curve_ / scale, plain.loss_curve_)
+
+
+def test_labelled_weights_are_not_taken_in_another_order():
+    X = pd.DataFrame(noisy(4, 3), list("abcd"), list("xyz"))
+    model = NMF(1).fit(X, weights=X[:1])
+    for call in (model.transform, model.fit):
+        with pytest.raises(ValueError, match="their columns"):
+            call(X, weights=X[list("zyx")])
+        with pytest.raises(ValueError, match="their index"):
+            call(X, weights=X[["x"]][::-1])
+
+
+@pytest.mark.parametrize("kind", ["row", "column"])
+@pytest.mark.parametrize("how", ["nan", "weight", "both"])
+def test_a_line_with_nothing_observed_is_not_silently_zero(kind, how):
+    X, weights = noisy(6, 6), np.ones((6, 6 if how == "both" else 1))
+    X[2, : {"nan": 6, "weight": 0, "both": 4}[how]] = np.nan
+    weights[2, -3:] = how == "nan"
+    X, weights = (X, weights) if kind == "row" else (X.T, weights.T)
+    with pytest.warns(UserWarning, match=f"1 of 6 {kind}s.*first is {kind} 2") as caught:
+        NMF(1).fit(X, weights=weights)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("name", ["itakura-saito", "beta:1.5"])
+def test_a_good_start_is_kept(name):
+    X, model = noisy(), NMF(3, divergence=name, tol=1e-7, random_state=0)
+    W = model.fit_transform(X)
+    again = NMF(3, divergence=name, init="custom", tol=0, max_iter=1)
+    assert again.fit(X, W=W, H=model.components_).loss_ <= model.loss_ * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("name", ["kl", "beta:2"])
+def test_sparse_input_is_never_made_dense(name):
+    X = sparse.random_array((5000, 5000), density=1e-3, format="csr", rng=0)
+    model = NMF(2, divergence=name, tol=0, max_iter=2).fit(X[:50])
+    tracemalloc.start()
+    model.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # That is less than a byte for each cell of X.
+    assert peak < 15e6
 
 
 def test_all_zeros_and_single_precision():

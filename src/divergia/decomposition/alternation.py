@@ -14,6 +14,7 @@ from divergia.decomposition.priors import Penalty, penalty_value
 # Measuring the loss costs as much as an update, so it is done once in this many iterations.
 _STRIDE = 5
 _MOST_MOMENTUM = 0.95
+_LATE_REVIVAL = 1e-4
 
 
 class Pace(NamedTuple):
@@ -31,6 +32,8 @@ class Method(Protocol):
     penalties: tuple[Penalty, Penalty]
     # The revival to start with.
     revival: float
+    # How many iterations go without momentum at first.
+    n_plain: int
 
     def update_codes(
         self, codes: Floats, previous: Floats, table: Floats, pace: Pace, measure: bool
@@ -65,9 +68,12 @@ def alternate(
     pair, previous, best = ([as_table(codes), as_table(table)] for _ in range(3))
     history: list[float] = []
     limit, run, measured, converged = Pace(_MOST_MOMENTUM, method.revival), 0, 0, False
+    # The loss when small entries last had the chance to jump.
+    revived_at = 0.0
     with serial_blas():
         for n_iter in range(1, max_iter + 1):
-            ramp = run / (run + 2)
+            bold = n_iter > method.n_plain
+            ramp = bold * run / (run + 2)
             pace, run = Pace(min(ramp, limit.momentum), ramp * limit.revival), run + 1
             measure = n_iter in (1, max_iter) or n_iter % _STRIDE == 0
             value, sums = method.update_codes(pair[0], previous[0], pair[1], pace, measure)
@@ -80,6 +86,7 @@ def alternate(
                     )
                 last = history[-1] if history else math.inf
                 history.append(value if value <= last else last)
+                revived_at = history[-1] if limit.revival > 0 else revived_at
                 span, measured = n_iter - measured, n_iter
                 advance(span, history[-1])
                 if not value <= last:
@@ -95,12 +102,15 @@ def alternate(
                     best[k][:] = pair[k]
                 limit = limit._replace(momentum=min(1.01 * limit.momentum, _MOST_MOMENTUM))
                 # An exact fit falls by the same share for ever, so its start sets a scale too.
-                if last - value <= span * tol * max(value, tol * history[0]):
-                    converged = limit.revival == 0
+                negligible = tol * max(value, tol * history[0])
+                if bold and last - value <= span * negligible:
+                    stale = revived_at - value > 100 * negligible
+                    converged = limit.revival == 0 and not stale
                     if converged:
                         break
-                    # Revivals may be what holds the loss up, so try without them.
-                    limit = limit._replace(revival=0.0)
+                    # Revivals may be what holds the loss up, so try without them. After a long
+                    # way without, an entry that is too tiny to move the loss may want to grow.
+                    limit = limit._replace(revival=_LATE_REVIVAL if stale else 0.0)
             method.update_table(pair[1], previous[1], sums, pace)
     return Factors(best[0], best[1], n_iter, converged, np.array(history))
 

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from divergia._core.arrays import Floats, Mask
-from divergia.decomposition.alternation import Factors, Method, alternate
+from divergia.decomposition.alternation import Factors, Method, Pace, alternate
 from divergia.decomposition.lanes import as_table
-from divergia.decomposition.loss import Loss
+from divergia.decomposition.loss import Loss, as_loss
 from divergia.decomposition.multiplicative import FLOOR, Multiplicative
 from divergia.decomposition.newton import Solution, solve_rows
 from divergia.decomposition.priors import Prior, as_penalty
 from divergia.decomposition.rows import Rows, as_rows, check_zeros, power_of_four
 from divergia.decomposition.squares import Squares
+
+_KL_STEPS = 25
 
 
 class Stopping(NamedTuple):
@@ -27,13 +29,13 @@ class Stopping(NamedTuple):
 
 def log_loss_unit(rows: Rows, loss: Loss) -> float:
     """Return the logarithm of the true loss over the one that the kernels see."""
-    return math.log(loss.scale) + loss.degree * math.log(rows.unit)
+    return math.log(loss.scale * rows.weight_unit) + loss.degree * math.log(rows.unit)
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def true_loss(values: Any, rows: Rows, loss: Loss) -> Any:
     """Undo the scaling of a loss, in two halves so that only the answer can overflow."""
-    root = np.float64(rows.unit) ** (loss.degree / 2)
+    root = np.float64(rows.unit) ** (loss.degree / 2) * math.sqrt(rows.weight_unit)
     return np.where(values == 0, 0.0, loss.scale * values * root * root)
 
 
@@ -74,6 +76,8 @@ def factorize(
         np.maximum(factor, FLOOR * factor.max()) * penalty.allowed[:, :rank]
         for factor, penalty in zip(start, penalties, strict=True)
     )
+    if loss.degree < 1 and priors == (None, None):
+        codes, table = _improved_by_kl(method, rows, codes, table)
 
     def advance(steps: int, value: float) -> None:
         stopping.advance(steps, loss=float(true_loss(value, rows, loss)))
@@ -86,6 +90,29 @@ def factorize(
         table = solve_rows(columns, loss, penalties[1], found.codes, rank, start=table).codes
     history = true_loss(found.history, rows, loss)
     return found._replace(codes=found.codes[:, :rank], table=table[:, :rank], history=history)
+
+
+def _improved_by_kl(
+    method: Method, rows: Rows, codes: Floats, table: Floats
+) -> tuple[Floats, Floats]:
+    """Return a start after some iterations under KL, unless it was better as it stood.
+
+    Those cost half as much as under a loss of lower degree, and small entries can jump further.
+    """
+
+    def after_a_step(pair: tuple[Floats, Floats]) -> float:
+        moving, previous, fixed = map(as_table, (pair[0], *pair))
+        return method.update_codes(moving, previous, fixed, Pace(0.0, 0.0), True)[0]
+
+    counts = rows._replace(implicit=rows.plain, expand=rows.expand and not rows.plain)
+    under_kl = Multiplicative(counts, as_loss("kl", "right"), method.penalties)
+    found = alternate(under_kl, codes, table, 0.0, _KL_STEPS, lambda steps, value: None)
+    # What KL has all but zeroed would take the other loss very many steps to bring back.
+    lifted_codes, lifted_table = (
+        np.maximum(factor, 1e-3 * factor.max(axis=1, keepdims=True)) * (factor > 0)
+        for factor in (found.codes, found.table)
+    )
+    return min((codes, table), (lifted_codes, lifted_table), key=after_a_step)
 
 
 def _mask(empty: Mask, rank: int) -> Mask:

@@ -73,10 +73,12 @@ class _Emitter:
     def load(self, pointer: Any, start: Any, n_vectors: int) -> list[Any]:
         return [self.builder.load(slot, align=8) for slot in self.slots(pointer, start, n_vectors)]
 
+    def spread(self, number: Any) -> Any:
+        lone = self.builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+        return self.builder.shuffle_vector(lone, lone, ir.VectorType(ir.IntType(32), LANES)(None))
+
     def add_multiple(self, slots: list[Any], number: Any, vectors: list[Any]) -> None:
-        builder = self.builder
-        lone = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-        spread = builder.shuffle_vector(lone, lone, ir.VectorType(ir.IntType(32), LANES)(None))
+        builder, spread = self.builder, self.spread(number)
         for slot, vector in zip(slots, vectors, strict=True):
             product = builder.fmul(spread, vector, flags=_FAST)
             total = builder.fadd(builder.load(slot, align=8), product, flags=_FAST)
@@ -157,17 +159,30 @@ def scatter(code: _Emitter, start: Any, n_vectors: int) -> None:
 
 
 @_over_panels
-def gram(code: _Emitter, start: Any, n_vectors: int) -> None:
-    """second[:] = sum of first[e] * outer(table[rows[e]], table[rows[e]]), a square table."""
+def _upper_gram(code: _Emitter, start: Any, n_vectors: int) -> None:
+    """Fill the LANES x LANES blocks of `gram` that lie on and above the diagonal."""
     builder, number = code.builder, code.width.type
-    with cgutils.for_range_slice(builder, number(0), code.width, number(_GRAM_ROWS)) as (top, _):
-        sums = [code.registers(n_vectors) for _ in range(_GRAM_ROWS)]
-        with cgutils.for_range(builder, code.count) as entry:
-            row, weight = code.row(entry.index), builder.load(code.at(code.first, entry.index))
-            vectors = code.load(row, start, n_vectors)
+    for skipped in range(n_vectors):
+        left, length = builder.add(start, number(skipped * LANES)), n_vectors - skipped
+        tops = left if skipped else number(0), builder.add(left, number(LANES))
+        with cgutils.for_range_slice(builder, *tops, number(_GRAM_ROWS)) as (top, _):
+            sums = [code.registers(length) for _ in range(_GRAM_ROWS)]
+            with cgutils.for_range(builder, code.count) as entry:
+                row = code.row(entry.index)
+                weight = code.spread(builder.load(code.at(code.first, entry.index)))
+                vectors = [builder.fmul(weight, part) for part in code.load(row, left, length)]
+                for k, registers in enumerate(sums):
+                    lead = builder.load(code.at(code.at(row, top), k))
+                    code.add_multiple(registers, lead, vectors)
             for k, registers in enumerate(sums):
-                lead = builder.fmul(weight, builder.load(code.at(code.at(row, top), k)))
-                code.add_multiple(registers, lead, vectors)
-        for k, registers in enumerate(sums):
-            offset = builder.mul(builder.add(top, number(k)), code.width)
-            code.save(registers, code.at(code.second, offset), start)
+                offset = builder.mul(builder.add(top, number(k)), code.width)
+                code.save(registers, code.at(code.second, offset), left)
+
+
+@row_loop
+def gram(table: Floats, rows: Array, count: int, weights: Floats, out: Floats) -> None:
+    """out[:] = sum of weights[e] * outer(table[rows[e]], table[rows[e]]), a square table."""
+    _upper_gram(table, rows, count, weights, out)
+    for k in range(LANES, len(out)):
+        for j in range(k - k % LANES):
+            out[k, j] = out[j, k]

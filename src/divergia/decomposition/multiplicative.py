@@ -71,7 +71,7 @@ def _lift(entries: Floats, growth: Floats, allowed: Floats, revival: float) -> N
 
 
 @row_loop
-def _leap(entries: Floats, previous: Floats, momentum: float) -> None:
+def leap(entries: Floats, previous: Floats, momentum: float) -> None:
     """Move `entries` on along their last change, keeping their old values in `previous`."""
     for k in range(len(entries)):
         now, change = entries[k], entries[k] - previous[k]
@@ -110,6 +110,8 @@ def column_totals(rows: Rows, table: Floats) -> Floats:
 
 class Multiplicative:
     """The two halves of an iteration, for any power divergence."""
+
+    n_plain = 0
 
     def __init__(self, rows: Rows, loss: Loss, penalties: tuple[Penalty, Penalty]) -> None:
         self.rows, self.loss, self.penalties = rows, loss, penalties
@@ -165,7 +167,7 @@ def _pass(
     for i in range(len(codes)):
         n, code = load_row(rows, start + i, row), codes[i]
         own = penalty_of_row(penalty, start + i)
-        _leap(code, previous[i], pace.momentum)
+        leap(code, previous[i], pace.momentum)
         sum_slopes(loss, table, totals, code, row, n, sums)
         multiply(loss.s, loss.t, own, code, sums[0], sums[1])
         _lift(code, sums[0], own.allowed, pace.revival)
@@ -199,4 +201,4 @@ def _update_table(
         own = penalty_of_row(penalty, j)
         multiply(s, t, own, table[j], pull[j], push[min(j, len(push) - 1)])
         _lift(table[j], pull[j], own.allowed, pace.revival)
-        _leap(table[j], previous[j], pace.momentum)
+        leap(table[j], previous[j], pace.momentum)

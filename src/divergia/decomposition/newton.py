@@ -14,6 +14,7 @@ from divergia.decomposition.lanes import combine, gram, row_loop, zero_table
 from divergia.decomposition.loss import Entries, Loss, fill_curvatures, row_loss, sum_terms
 from divergia.decomposition.multiplicative import (
     column_totals,
+    leap,
     multiply,
     sum_slopes,
     unlisted_total,
@@ -27,7 +28,7 @@ from divergia.decomposition.quadratic import (
 )
 from divergia.decomposition.rows import Rows, load_row
 
-_WARM_UP = 6
+_WARM_UP = 12
 
 
 class Solution(NamedTuple):
@@ -137,8 +138,9 @@ def _warm_up(problem: _Problem, own: RowPenalty, room: _Room, n: int, code: Floa
         covered += room.proposal[k] * own.allowed[k]
     level = mass / covered if mass > 0 and covered > 0 else 1.0 if own.strength > 0 else 0.0
     for k in range(len(code)):
-        code[k] = level * own.allowed[k]
-    for _ in range(0 if len(problem.hessian) else _WARM_UP):
+        code[k] = room.last_code[k] = level * own.allowed[k]
+    for step in range(0 if len(problem.hessian) else _WARM_UP):
+        leap(code, room.last_code, step / (step + 2))
         sum_slopes(problem.loss, problem.table, problem.totals, code, row, n, room.sums)
         multiply(problem.loss.s, problem.loss.t, own, code, room.sums[0], room.sums[1])
 
@@ -284,7 +286,7 @@ def _descend(
     last, proposal = room.last_code, room.proposal
     n_iter, trials = 0, 0
     bound, descent, share = math.inf, 0.0, 1.0
-    pruned = own.strength > 0 or problem.max_iter == 0
+    polished = pruned = own.strength > 0 or problem.max_iter == 0
     # Each turn measures one trial point, and either backs away from it or steps on from it.
     while True:
         value = _measure(problem, room, n, code)
@@ -301,7 +303,11 @@ def _descend(
         violation, size = _violation(problem, own, room, code, slopes)
         if not total < math.inf:
             return value, math.inf, n_iter
-        if violation <= problem.tol:
+        settled = violation <= problem.tol
+        if settled and not polished and n_iter < problem.max_iter:
+            # One more step takes what is left of a zero down to rounding, where it can be pruned.
+            polished, settled = True, not _has_crumbs(room, code, size)
+        if settled:
             if pruned or not _prune(problem, room, code, size):
                 return value, violation, n_iter
             # Keep those zeros only if the point is still stationary.
@@ -329,6 +335,14 @@ def _descend(
         for e in range(n):
             room.last_model[e] = room.row.model[e]
         bound, share, trials = total + 1e-13 * (total + size), 1.0, 1
+
+
+@row_loop
+def _has_crumbs(room: _Room, code: Floats, size: float) -> bool:
+    count = 0
+    for k in range(len(code)):
+        count += code[k] > 0 and code[k] * room.sums[1, k] <= 1e-7 * size
+    return count > 0
 
 
 @row_loop

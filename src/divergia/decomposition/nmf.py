@@ -1,13 +1,14 @@
 """Non-negative matrix factorisation as a scikit-learn estimator."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from divergia._core.arrays import Array, Floats, answer_dtype
+from divergia._core.arrays import Array, Floats, Mask, answer_dtype
 from divergia._core.threads import serial_blas
 from divergia._core.validation import (
     as_count,
@@ -23,7 +24,7 @@ from divergia.decomposition.loss import as_loss
 from divergia.decomposition.multiplicative import FLOOR
 from divergia.decomposition.newton import Solution, solve_rows
 from divergia.decomposition.priors import Prior, as_penalty
-from divergia.decomposition.rows import Rows, as_rows, as_weights
+from divergia.decomposition.rows import Rows, as_rows, as_weights, unobserved
 from divergia.decomposition.starts import STARTS, starting_factors
 from divergia.divergences import Divergence
 
@@ -137,11 +138,13 @@ class NMF(Decomposition):
             as_count(self.n_components, "n_components"),
         )
         matrix, dtype = self._read(X, reset=True)
-        weights = as_weights(weights, matrix.shape)
+        weights = as_weights(weights, matrix.shape, X)
         check_memory(64 * rank * (sum(matrix.shape) + rank), "NMF", "lower n_components")
         rows = as_rows(matrix, weights, loss)
-        if not weights.any() or np.isnan(rows.values).sum() == math.prod(matrix.shape):
+        unseen = unobserved(rows)
+        if unseen[0].all():
             raise ValueError("every entry of X is missing, or has weight 0")
+        _warn_of_unobserved(unseen[1], "column")
         with self._stopping() as stopping, serial_blas():
             priors = self.prior_W, self.prior_H
             found = factorize(rows, loss, self._start(rows, rank, W, H), stopping, priors=priors)
@@ -170,7 +173,7 @@ class NMF(Decomposition):
         """
         check_is_fitted(self)
         matrix, dtype = self._read(X, reset=False)
-        coded = self._encode(matrix, as_weights(weights, matrix.shape))
+        coded = self._encode(matrix, as_weights(weights, matrix.shape, X))
         return coded.codes.astype(dtype, copy=False)
 
     def inverse_transform(self, X: Array) -> Array:
@@ -179,6 +182,8 @@ class NMF(Decomposition):
 
     def _encode(self, matrix: Any, weights: Floats) -> Solution:
         loss, components = as_loss(self.divergence, self.side), self.components_.astype(float)
+        if np.isnan(matrix.data).any() or not weights.all():
+            _warn_of_unobserved(unobserved(as_rows(matrix, weights, loss))[0], "row")
         coded = encode(matrix, weights, loss, components, prior=self.prior_W)
         warn_of_unsettled(coded.residuals)
         return coded
@@ -200,3 +205,12 @@ class NMF(Decomposition):
                 raise ValueError(f"{name} is all zeros, from which no update can move")
             factors.append(factor / math.sqrt(rows.unit))
         return factors[0], factors[1].T
+
+
+def _warn_of_unobserved(unseen: Mask, kind: str) -> None:
+    if unseen.any():
+        warnings.warn(
+            f"{unseen.sum()} of {len(unseen)} {kind}s of X have no observed entry (the first is "
+            f"{kind} {unseen.argmax()}); their fitted values are not estimates",
+            stacklevel=4,
+        )

@@ -23,10 +23,11 @@ class Rows(NamedTuple):
     starts: NDArray[np.int64]
     columns: NDArray[np.int32]
     values: Floats
-    # One row or all, by one column or all.
+    # One row or all, by one column or all, divided by `weight_unit`.
     weights: Floats
     n_columns: int
     unit: float
+    weight_unit: float
     # Nothing is missing and every weight is 1.
     plain: bool
     # The zeros' share of the loss has a closed form, so passes need not visit them.
@@ -87,8 +88,8 @@ def _gather(
             j += 1
 
 
-def as_weights(weights: Array | None, shape: tuple[int, int]) -> Floats:
-    """Return weights as a matrix that broadcasts to `shape`."""
+def as_weights(weights: Array | None, shape: tuple[int, int], X: Array) -> Floats:
+    """Return weights as a matrix that broadcasts to `shape`, which is that of X."""
     if weights is None:
         return np.ones((1, 1))
     array = as_floats(weights, "weights")
@@ -98,12 +99,24 @@ def as_weights(weights: Array | None, shape: tuple[int, int]) -> Floats:
             f"for columns; got {array.shape}"
         )
     check_nonnegative(array, "weights")
+    if hasattr(X, "columns") and hasattr(weights, "columns"):
+        for axis, length in zip(("index", "columns"), array.shape, strict=True):
+            ours, theirs = (list(getattr(frame, axis, ())) for frame in (X, weights))
+            if length > 1 and ours != theirs:
+                raise ValueError(
+                    f"weights and X differ in the labels or order of their {axis}; use "
+                    f"weights.reindex({axis}=X.{axis}), or weights.to_numpy() to go by position"
+                )
     return array
 
 
 def as_rows(matrix: Any, weights: Floats, loss: Loss) -> Rows:
     """Prepare the result of `compress` for the passes of a loss."""
-    peak = float(np.max(matrix.data, initial=0.0))
+    peak, weight_unit = (
+        float(np.max(matrix.data, initial=0.0)),
+        power_of_four(weights.max(initial=0.0)),
+    )
+    weights = np.divide(weights, weight_unit, order="C")
     plain = not math.isnan(peak) and bool((weights == 1).all())
     values = matrix.data
     if not weights.all():
@@ -118,13 +131,28 @@ def as_rows(matrix: Any, weights: Floats, loss: Loss) -> Rows:
         matrix.indptr.astype(np.int64),
         matrix.indices.astype(np.int32, copy=False),
         values / unit,
-        np.array(weights, order="C"),
+        weights,
         matrix.shape[1],
         unit,
+        weight_unit,
         plain,
         implicit,
         loss.allows_zeros and not implicit,
     )
+
+
+def unobserved(rows: Rows) -> tuple[Mask, Mask]:
+    """Return the rows, and the columns, in which every entry is missing or has weight 0."""
+    shape, weighed = (rows.n_rows, rows.n_columns), rows.weights > 0
+    gaps = np.empty(0, int) if rows.plain else np.flatnonzero(np.isnan(rows.values))
+    places = np.searchsorted(rows.starts, gaps, "right") - 1, rows.columns[gaps]
+    counted = np.broadcast_to(weighed, shape)[places]
+    empty_rows, empty_columns = (
+        weighed.sum(axis=1 - k) * (shape[1 - k] // weighed.shape[1 - k])
+        == np.bincount(places[k][counted], minlength=shape[k])
+        for k in range(2)
+    )
+    return empty_rows, empty_columns
 
 
 def power_of_four(size: float) -> float:

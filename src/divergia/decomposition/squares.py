@@ -28,6 +28,8 @@ class Squares:
     """
 
     revival = 0.0
+    # Bold steps from a rough start zero many entries at once, and often end in a worse minimum.
+    n_plain = 10
 
     def __init__(
         self, rows: Rows, rank: int, penalties: tuple[Penalty, Penalty], spherical: bool = False
@@ -94,7 +96,7 @@ def _pass(
         combine(hessian, components, rank, code, gradient)
         for k in range(len(code)):
             gradient[k] -= linear[k]
-        for _ in range(_SWEEPS):
+        for _ in range(_SWEEPS if pace.momentum else 1):
             sweep(hessian, rank, penalty_of_row(penalty, start + i), code, gradient)
         overlap = model_square = square = 0.0
         for k in range(len(code)):
@@ -129,6 +131,6 @@ def _update_table(
     gradients: Floats,
 ) -> None:
     for j in range(start, stop):
-        for _ in range(_SWEEPS):
+        for _ in range(_SWEEPS if pace.momentum else 1):
             sweep(hessian, rank, penalty_of_row(penalty, j), table[j], gradients[j])
         _leap(table[j], previous[j], pace.momentum)
