@@ -191,7 +191,7 @@ def test_inputs_keep_their_values_and_precision():
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
-@pytest.mark.filterwarnings("ignore:.*sum of the others")
+@pytest.mark.filterwarnings("ignore:.*may be a total")
 @given(arrays(int, (5, 7), elements=st.sampled_from([0, 0, 1, 2, 30, 10**6])), st.integers(1, 5))
 def test_any_counts_give_tables_within_bounds(votes, n_units):
     votes[0, [0, 3]] += 1
@@ -204,9 +204,18 @@ def test_any_counts_give_tables_within_bounds(votes, n_units):
     ).all()
 
 
-def test_a_totals_column_is_not_counted_in_silence():
-    with pytest.warns(UserWarning, match="column 4 of before is the sum"):
-        estimate(np.column_stack([BEFORE, BEFORE.sum(axis=1)]), AFTER)
+@pytest.mark.parametrize(
+    ("votes", "which"),
+    [
+        (np.column_stack([BEFORE, BEFORE.sum(axis=1)]), "column 4"),
+        (np.vstack([BEFORE[:, :2], BEFORE[:, :2].sum(axis=0)]), "row 40"),
+        (np.insert(BEFORE, 5, BEFORE[:5].sum(axis=0), axis=0), "row 5"),
+        (pd.Series({"A": 50, "B": 30, "Total": 80}), "column 'Total'"),
+    ],
+)
+def test_totals_are_not_counted_in_silence(votes, which):
+    with pytest.warns(UserWarning, match=f"{which} of (before|after) may be a total"):
+        estimate(votes, votes)
 
 
 def test_learning_that_does_not_settle_says_so(monkeypatch):
@@ -231,6 +240,7 @@ def test_learning_that_does_not_settle_says_so(monkeypatch):
         (BEFORE, {"cost": np.eye(4), "similarity": np.eye(4)}, "not both"),
         (BEFORE, {"forbidden": [(0, 9)]}, "not an option after"),
         (BEFORE, {"forbidden": np.eye(4)}, "booleans or"),
+        (BEFORE, {"forbidden": pd.DataFrame(np.where(np.eye(4), 1, np.nan))}, "true or false"),
         (BEFORE, {"reg": 0}, "reg"),
     ],
 )

@@ -107,6 +107,7 @@ def test_numbered_places_group_units_and_are_not_votes(run):
 
 def test_percentages_and_gaps_need_a_word(run):
     assert "percentages" in run(before=BEFORE.assign(turn=61.5))[1]
+    assert "percentages" in run(before=BEFORE.assign(**{"A (%)": 61}))[1]
     gappy = BEFORE.astype("Int64").mask(BEFORE < 15)
     assert "--empty-as-zero" in run(before=gappy)[1]
     check(run("--empty-as-zero", before=gappy)[0], gappy.fillna(0).astype(int))
@@ -116,6 +117,38 @@ def test_a_row_for_each_unit_and_party(run):
     before, after = (x.rename_axis(columns="list").stack().rename("n") for x in (BEFORE, AFTER))
     assert "--party" in run(before=before, after=after)[1]
     check(run("--party", "list", before=before, after=after)[0])
+
+
+@pytest.mark.parametrize("name", ["Total", "whole county"])
+def test_grouping_a_row_for_each_party_hides_no_subtotal(run, name):
+    county = np.repeat(["north", "east", "south", "west"], 3)
+
+    def long(votes):
+        parts = {
+            key: pd.concat([rows, rows.sum().to_frame(name).T])
+            for key, rows in votes.groupby(county, sort=False)
+        }
+        wide = pd.concat(parts, names=["county", "place"]).rename_axis(columns="list")
+        return wide.stack().rename("n")
+
+    flags, files = ["--party", "list", "--group-by", "county"], (long(BEFORE), long(AFTER))
+    assert "totals" in run(*flags, before=files[0], after=files[1])[1]
+    table, _ = run(*flags, "--totals", "drop", before=files[0], after=files[1])
+    check(table, BEFORE.groupby(county).sum(), AFTER.groupby(county).sum())
+
+
+def test_a_bloc_is_not_a_party(run):
+    before = BEFORE.assign(Left=BEFORE.A + BEFORE.C)
+    assert "'Left' may be totals" in run(before=before)[1]
+    check(run("--totals", "drop", before=before)[0])
+
+
+def test_a_units_code_is_not_a_party(run):
+    before, after = (x.assign(Stembureau=range(301, 313)) for x in (BEFORE, AFTER))
+    assert "'Stembureau' hold the same numbers" in run(before=before, after=after)[1]
+    check(run("--id", "Stembureau", before=before, after=after)[0])
+    check(run("--drop", "Stembureau", before=before, after=after)[0])
+    check(run(after=BEFORE)[0], after=BEFORE)
 
 
 def test_totals_with_a_cost_and_a_forbidden_move(run):

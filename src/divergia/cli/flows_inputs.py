@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from divergia.cli.flows_totals import refuse_percentages, without_subtotals
+from divergia.cli.flows_totals import refuse_codes, refuse_percentages, without_subtotals
 from divergia.cli.options import Source, sources
 from divergia.cli.tables import Table, align, is_named, label_columns, read_table, to_numbers
 from divergia.cli.tables.labels import announces_labels, key, listing
@@ -34,6 +34,9 @@ def read_election(arguments: argparse.Namespace) -> tuple[Any, Any, dict[str, An
         arguments, arguments.first, arguments.second or arguments.first, *given.values()
     )
     before, after = (_read_side(files[side], side, arguments) for side in (0, 1))
+    if not (arguments.before or arguments.after or files[0].columns):
+        votes = [side.drop(columns=ABSENT, errors="ignore") for side in (before, after)]
+        refuse_codes(votes[0], votes[1], files[0])
     before, after = _paired_options(*_paired_units(before, after, files))
     model = {
         name: _on_options(read_cost(read_table(file)), before, after, file)
@@ -78,11 +81,19 @@ def _read_side(source: Source, side: int, arguments: argparse.Namespace) -> Any:
     if party:
         if frame.shape[1] > 1:
             raise source.error(f"choose the votes among {listing(frame.columns)} with --columns")
-        rows = _one_spelling(names(units)) if units else pd.Index(["all"] * len(frame))
-        votes = frame.iloc[:, 0].groupby([rows, _one_spelling(names(party))], sort=False)
+        options, keys = _one_spelling(names(party)), [pd.Index(["all"] * len(frame))]
+        if units:
+            keys = [_one_spelling(names(units))]
+        if groups:
+            # A group's rows stay apart until its subtotals have been sought among them.
+            parts = [names([column]) for column in labels if column not in (*groups, *party)]
+            keys += [x for x in parts if x.to_series().groupby(options).nunique().max() > 1]
+        votes = frame.iloc[:, 0].groupby([*keys, options], sort=False)
         if not groups and votes.ngroups < len(frame):
             raise source.error("a unit has two rows for one option; use --id or --group-by")
-        frame, labels, units, groups = votes.sum().unstack(fill_value=0, sort=False), [0], [0], []
+        sums = votes.sum()
+        frame = sums.unstack(fill_value=0).loc[sums.index.droplevel(-1).unique(), options.unique()]
+        labels, units = [0], [0]
     elif frame.shape[1] == 1 and len(frame) > 1 and not (ids or groups or electorate):
         if len(texts) > 1:
             raise source.error("it seems to have a row for each unit and option; name the --party")

@@ -6,25 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Indices
 from divergia.cli.options import Source
 from divergia.cli.tables import is_named
 from divergia.cli.tables.labels import listing
 from divergia.cli.tables.table import note
 from divergia.cli.tables.totals import without_totals
+from divergia.flows.totals import called_sums, find_sums, scattered_sums
 
-_SUM_NAME = re.compile(r"\b((sub-?)?total[es]?|summe|(ins)?gesamt|zusammen)\b", re.I)
 _HEADCOUNT_NAME = re.compile(
     r"(eligible|registered|electorate|electors|enrolled|turnout|valid|ballots|votes cast|voters"
     r"|(wahl|stimm)berechtigte?|w\u00e4hler|w\u00e4hlende|g\u00fcltige?|inscrits|votants|exprim\u00e9s"
     r"|censo|votantes|elettori|votanti)( (voters|votes|cast|stimmen))?( /.*|[ \d]*)",
     re.I,
 )
-# Smaller sums of neighbours come about by chance.
-_SMALLEST_SUM = 100
-# So many of the largest rows are compared with every run of rows, not only with those beside them.
-_MOST_SOUGHT = 100
+_PERCENT_NAME = re.compile(r"%|\b(per ?cent(age)?|prozent|pct|share|anteil)\b", re.I)
 _SUSPICIOUS_SIZE = 30
+# Fewer distinct counts may recur in both results by chance.
+_FEWEST_CODES = 6
 
 
 def without_subtotals(frame: Any, source: Source) -> tuple[Indices, Indices]:
@@ -43,18 +42,19 @@ def without_subtotals(frame: Any, source: Source) -> tuple[Indices, Indices]:
     for axis, kind in enumerate(("row", "column")):
         values = np.moveaxis(frame.to_numpy(np.float64)[np.ix_(*kept)], axis, 0)
         labels = names[axis][kept[axis]]
-        suspect = _sums(values)
-        for place, label in enumerate(labels):
-            text = label.replace("_", " ")
-            named = _SUM_NAME.search(text) or (axis and _HEADCOUNT_NAME.fullmatch(text))
-            # A party may have such a word in its name, but is not as large as a sum.
-            suspect[place] |= bool(named) and values[place].sum() >= np.median(values.sum(axis=1))
+        suspect = find_sums(values) | called_sums(values, labels)
+        if axis:
+            named = [bool(_HEADCOUNT_NAME.fullmatch(label.replace("_", " "))) for label in labels]
+            sizes = values.sum(axis=1)
+            suspect |= np.array(named, bool) & (sizes >= np.median(sizes))
         if axis and (suspect.any() or left.shape[1] < frame.shape[1]):
             # A column that is never below the total of the rest is a wider count.
             rest = values[~suspect].sum(axis=0) - values
             dropped = np.delete(frame.to_numpy()[kept[0]], kept[1], axis=1).T
             widest = np.vstack([values[suspect], dropped]).max(axis=0)
             suspect |= ((values >= widest) & (widest >= rest)).all(axis=1) & values.any(axis=1)
+        if axis:
+            suspect[~suspect] = scattered_sums(values[~suspect])
         if suspect.any() and source.totals != "drop":
             flags = [source.flag("totals", how) for how in ("drop", "keep")]
             raise source.error(
@@ -84,11 +84,29 @@ def refuse_percentages(frame: Any, source: Source) -> None:
     if source.columns is not None or not is_named(frame.columns):
         return
     whole = (frame % 1 == 0).all().to_numpy()
-    shares = ~whole & (frame <= 100).all().to_numpy() & (frame.loc[:, whole] > 100).any(axis=None)
+    named = np.array([bool(_PERCENT_NAME.search(name.replace("_", " "))) for name in frame.columns])
+    among_counts = (frame.loc[:, whole] > 100).any(axis=None)
+    shares = (named | ~whole) & (frame <= 100).all().to_numpy() & among_counts
     if shares.any():
         raise source.error(
             f"the columns {listing(frame.columns[shares])} may hold percentages; leave them out "
             "with --drop, or choose the votes with --columns"
+        )
+
+
+def refuse_codes(before: Any, after: Any, source: Source) -> None:
+    """Refuse a column whose numbers differ between units but recur in both results."""
+    codes = [
+        name
+        for name in before.columns.intersection(after.columns)
+        if before[name].is_unique
+        and after[name].is_unique
+        and before[name].isin(after[name]).sum() >= max(0.8 * len(before), _FEWEST_CODES)
+    ]
+    if codes and not before.equals(after):
+        raise source.error(
+            f"the columns {listing(codes)} hold the same numbers in both results, as a unit's code "
+            "would; name them with --id or --drop, or choose the votes with --columns"
         )
 
 
@@ -99,39 +117,3 @@ def _names(axis: Any) -> Any:
         labels = [f"number {place + 1}" for place in range(len(axis))]
     repeats = pd.Series(labels).groupby(labels).cumcount()
     return pd.Index([f"{x} ({k + 1})" if k else x for x, k in zip(labels, repeats, strict=True)])
-
-
-def _sums(values: Floats) -> Any:
-    """Mark the rows that are the sum of a run of other rows, innermost sums first."""
-    found = np.zeros(len(values), bool)
-    while len(new := _sums_of_runs(values[~found], bool(found.any()))):
-        found[np.flatnonzero(~found)[new]] = True
-    return found
-
-
-def _sums_of_runs(values: Floats, has_subtotals: bool) -> list[int]:
-    sizes, filled = values.sum(axis=1), np.count_nonzero(values, axis=1)
-    running = np.vstack([np.zeros(values.shape[1]), values.cumsum(axis=0)])
-    ends, seen = running.sum(axis=1), np.concatenate([[0], np.cumsum(sizes > 0)])
-    slack = 1e-12 * ends[-1]
-
-    def matches(rows: Indices, starts: Indices) -> Any:
-        stops = np.searchsorted(ends, ends[starts] + sizes[rows] - slack).clip(max=len(values))
-        fits = np.abs(ends[stops] - ends[starts] - sizes[rows]) <= slack
-        # A row may repeat another by chance, unless the file is known to hold subtotals.
-        fits &= seen[stops] - seen[starts] >= np.where(has_subtotals & (starts < rows), 1, 2)
-        fits &= (rows < starts) | (rows >= stops)
-        rows, starts, stops = rows[fits], starts[fits], stops[fits]
-        return rows[(np.abs(running[stops] - running[starts] - values[rows]) <= slack).all(axis=1)]
-
-    rows = np.flatnonzero((sizes >= _SMALLEST_SUM) & (filled >= 2))
-    above = np.searchsorted(ends, ends[rows] - sizes[rows] - slack)
-    found = {*matches(rows, rows + 1), *matches(rows, above)}
-    if not found:
-        starts, telling = np.arange(len(values)), rows[filled[rows] >= 3]
-        for row in telling[np.argsort(-sizes[telling])[:_MOST_SOUGHT]]:
-            # With three numbers to agree, only a few runs can be tried before one does by chance.
-            if filled[row] > 3 or len(values) < 200:
-                beside = starts if not has_subtotals else starts[sizes != sizes[row]]
-                found.update(matches(np.full(len(beside), row), beside))
-    return sorted(found)

@@ -51,7 +51,9 @@ def allowed_moves(forbidden: Any, cost: Floats | None, margins: Margins) -> Mask
     if not hasattr(forbidden, "shape"):
         forbidden = list(forbidden)
     if np.asarray(forbidden, dtype=object).size and _is_mask(forbidden):
-        options &= _on_options(forbidden, "forbidden", margins) == 0
+        mask = _on_options(forbidden, "forbidden", margins)
+        refuse_where((mask != 0) & (mask != 1), mask, "forbidden", "must be true or false")
+        options &= mask == 0
         return np.asarray(allowed)
     known = [
         list(range(size) if labels is None else labels)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, is_labelled, is_single_precision
+from divergia._core.arrays import Array, Floats, Indices, is_labelled, is_single_precision
 from divergia._core.validation import as_floats, check_memory, check_nonnegative
+from divergia.flows.totals import called_sums, find_sums
 from divergia.transport.labels import aligned, listing
 
 ENTERING = "(entering)"
@@ -92,13 +93,23 @@ def _as_votes(side: Array, name: str) -> Floats:
     if not 0 < total < 1e300:
         raise ValueError(f"{name} must sum to more than 0 and less than 1e300, not {total:g}")
     votes = np.array(votes, ndmin=2, order="C")
-    for kind, lines in (("row", votes), ("column", votes.T)):
-        sums = lines.sum(axis=0)
-        largest = int(lines.sum(axis=1).argmax())
-        if min(lines.shape) > 2 and np.allclose(2 * lines[largest], sums, 1e-9, 0):
-            message = f"{kind} {largest} of {name} is the sum of the others; drop it if a total"
+    axes = [None, None, *side.axes][-2:] if is_labelled(side) else [None, None]
+    for kind, lines, labels in zip(("row", "column"), (votes, votes.T), axes, strict=True):
+        if len(lines) > 2 and len(found := _seeming_totals(lines, labels)):
+            which = listing(found if labels is None else labels[found])
+            message = f"{kind} {which} of {name} may be a total, but is counted; if so, drop it"
             warnings.warn(message, UserWarning, stacklevel=4)
     return votes
+
+
+def _seeming_totals(lines: Floats, labels: Any) -> Indices:
+    suspect = find_sums(lines, apart=False)
+    if labels is not None:
+        suspect |= called_sums(lines, labels)
+    largest = lines.sum(axis=1).argmax()
+    if lines.shape[1] > 1 and np.allclose(2 * lines[largest], lines.sum(axis=0), 1e-9, 0):
+        suspect[largest] = True
+    return np.flatnonzero(suspect)
 
 
 def _balanced(a: Floats, b: Floats, rounding: float) -> tuple[Floats, Floats]:
