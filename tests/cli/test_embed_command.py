@@ -41,6 +41,7 @@ def expected(dim):
         ("hyponym\thypernym\n" + PLAIN, ""),
         ("kind\tgroup\n" + PLAIN, "--header-rows 1"),
         ("Parent,Child\n" + SWAPPED, ""),
+        ("group,child\n" + SWAPPED, "--header-rows 1"),
         (SWAPPED, "--columns 2,1"),
         (PLAIN + "animal\t\n", ""),
         (PLAIN + "animal\tNULL\n", ""),
@@ -61,6 +62,11 @@ def test_standard_output_holds_only_the_coordinates(capsys):
     printed = capsys.readouterr()
     np.testing.assert_array_equal(read(io.StringIO(printed.out)), expected(3).embedding_)
     assert printed.err.startswith("hierarchy     5 nodes, 4 edges; 3 dimensions")
+
+
+def test_a_parent_written_as_a_float_is_the_same_node():
+    assert embed("id,parent_id\n1,\n2,1.0\n3,1.0\n10,2.0\n", "-o out.csv") == 0
+    assert list(read("out.csv").index) == ["1", "2", "3", "10"]
 
 
 def test_word2vec_and_the_disk():
@@ -90,6 +96,7 @@ def test_notes_a_parent_typed_in_another_case(capsys):
         ("a\tb\n\tb\nc\tb\n", "", "line 2: the child is missing"),
         (PLAIN.replace("\n", "\tx\n"), "", "--columns CHILD,PARENT"),
         (PLAIN + "guide_dog\tpet\n", "--format word2vec", "two nodes would be 'guide_dog'"),
+        ("id,name,parent\n1,a,\n2,b,a\n3,c,b\n", "", "--columns CHILD,PARENT"),
         (PLAIN, "--plot disk.png -d 5", "--plot draws two dimensions"),
         (PLAIN, "-d 1", "--dimensions must be at least 2"),
         (PLAIN, "-o edges.tsv", "would overwrite the input"),

@@ -223,3 +223,12 @@ def test_disk_joins_each_child_to_its_parent(radius):
     assert [text.get_text() for text in ax.texts] == ["$5 to $", "owl"]
     with pytest.raises(ValueError, match="n_components=2"):
         disk(fit(ANIMALS))
+
+
+@pytest.mark.parametrize("columns", [["Parent", "Child"], ["parent_id", "id"], ["kind", "hyponym"]])
+def test_column_names_settle_which_is_the_parent(columns):
+    frame = pd.DataFrame([("pet", "cat"), ("pet", "dog"), (None, "pet")], columns=columns)
+    for edges in (frame, frame.iloc[:, ::-1].convert_dtypes().to_numpy()):
+        model = HierarchyEmbedding(2, random_state=0).fit(edges)
+        assert model.nodes_ == ["cat", "pet", "dog"]
+        assert model.edges_.tolist() == [[0, 1], [2, 1]]

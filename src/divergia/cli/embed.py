@@ -9,7 +9,6 @@ go to standard output and the scores to standard error.
 """
 
 import argparse
-import re
 import shutil
 import sys
 import tempfile
@@ -27,8 +26,6 @@ from divergia.cli.outputs import FIGURE_SUFFIXES, TABLE_SUFFIXES, check_paths, w
 _WORD2VEC_SUFFIXES = (".txt", ".vec", ".w2v")
 # Scoring every node takes quadratic time; beyond this many pairs, a sample is scored.
 _MOST_PAIRS = 10**10
-_PARENT = re.compile(r"parent|hypernym|broader|superclass|ancestor", re.IGNORECASE)
-_CHILD = re.compile(r"child|hyponym|narrower|subclass|descendant|^id$", re.IGNORECASE)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -117,6 +114,9 @@ def _read_edges(source: Source) -> list[tuple[str, str | None]]:
     children, parents = map(table.text, _edge_columns(table))
     if "" in children:
         raise source.error("the child is missing", table.lines[children.index("")])
+    if all(child.removeprefix("-").isdecimal() for child in children):
+        # A root's missing parent makes pandas write the other parents' ids as 1.0.
+        parents = [parent.removesuffix(".0") for parent in parents]
     below, above = set(children), set(parents)
     # An export gives a root no parent, or 'NULL'. But a node may be called 'null'.
     absent = {name for name in above - below if is_missing(name)}
@@ -135,10 +135,12 @@ def _read_edges(source: Source) -> list[tuple[str, str | None]]:
 
 def _is_header(table: Any, row: list[str]) -> bool:
     """Judge a first row that the reader took for data. Names used nowhere else are suspect."""
+    from divergia.embedding.graph import PARENT_NAME
+
     used = {name for column in range(table.width) for name in table.text(column)[1:]}
     if not used or not all(row[-2:]) or used.intersection(filter(None, row)):
         return False
-    if any(map(_PARENT.search, row)):
+    if any(map(PARENT_NAME.search, row)):
         return True
     flags = [table.source.flag("header-rows", count) for count in (1, 0)]
     problem = (
@@ -149,16 +151,15 @@ def _is_header(table: Any, row: list[str]) -> bool:
 
 def _edge_columns(table: Any) -> list[int]:
     """Return the columns of the children and of the parents."""
+    from divergia.embedding.graph import child_and_parent
+
     source, names = table.source, table.names or []
     columns = list(range(table.width)) if source.columns is None else table.find(source.columns)
     if source.columns is None and names:
         # pandas and R write row numbers under no name.
         columns = columns[1:] if len(names) > 2 and not names[0] else columns
-        parents = [column for column in columns if _PARENT.search(names[column])]
-        others = [column for column in columns if column not in parents]
-        children = [column for column in others if _CHILD.search(names[column])] or others
-        if len(parents) == len(children) == 1:
-            return children + parents
+        if places := child_and_parent([names[column] for column in columns]):
+            return [columns[place] for place in places]
     if len(columns) != 2:
         advice = "name them with --columns CHILD,PARENT" if columns[2:] else "check --separator"
         raise source.error(

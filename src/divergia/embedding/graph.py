@@ -1,5 +1,6 @@
 """From (child, parent) pairs to numbered nodes, their ancestors and a spanning tree."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
@@ -16,6 +17,8 @@ _MOST_NAMED = 12
 # These would unpack, but have no order or are one name.
 _NOT_PAIRS = (str, bytes, set, frozenset)
 _FLOATS = (float, np.floating)
+PARENT_NAME = re.compile(r"parent|hypernym|broader|superclass|ancestor", re.IGNORECASE)
+_CHILD_NAME = re.compile(r"child|hyponym|narrower|subclass|descendant", re.IGNORECASE)
 
 
 class Tree(NamedTuple):
@@ -35,12 +38,26 @@ class Tree(NamedTuple):
     ancestors: Indices
 
 
+def child_and_parent(names: list[str]) -> list[int]:
+    """Return the positions of the two columns, or none if the names leave any doubt."""
+    parents = [place for place, name in enumerate(names) if PARENT_NAME.search(name)]
+    others = [place for place in range(len(names)) if place not in parents]
+    children = [place for place in others if _CHILD_NAME.search(names[place])]
+    # Beside an id and a name, a plain 'parent' could refer to either.
+    if not children and len(parents) == 1 and names[parents[0]].lower().endswith("id"):
+        children = [place for place in others if names[place].lower() == "id"]
+    if not parents and len(children) == 1 and len(names) == 2:
+        parents = [1 - children[0]]
+    children = children or others
+    return children + parents if len(children) == len(parents) == 1 else []
+
+
 def number_nodes(edges: Any) -> tuple[dict[Hashable, int], Indices]:
     """Number the nodes as they first appear; return the numbers and the distinct edges."""
     if is_labelled(edges):
         edges = edges.astype(object).where(edges.notna(), None)
-        if edges.ndim == 2 and {"child", "parent"} <= set(edges.columns):
-            edges = edges[["child", "parent"]]
+        if edges.ndim == 2 and (columns := child_and_parent(list(map(str, edges.columns)))):
+            edges = edges.iloc[:, columns]
         edges = edges.to_numpy() if edges.ndim == 2 else edges.items()
     if isinstance(edges, np.ndarray) or is_tensor(edges):
         edges = edges.tolist()
@@ -69,7 +86,8 @@ def number_nodes(edges: Any) -> tuple[dict[Hashable, int], Indices]:
 
 
 def _is_missing(name: Hashable) -> bool:
-    return name is None or (isinstance(name, _FLOATS) and name != name)
+    is_nan = isinstance(name, _FLOATS) and name != name
+    return name is None or is_nan or type(name).__name__ == "NAType"
 
 
 def span(names: list[Hashable], edges: Indices) -> tuple[Tree, Indices]:
