@@ -3,9 +3,11 @@
 python examples/hyperbolic_classifier.py out/hyperbolic_classifier.png
 """
 
+import argparse
+from pathlib import Path
+
 import numpy as np
 import torch
-from gaussian_poisson_plans import output_path
 from matplotlib.patches import Circle
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -55,7 +57,10 @@ def draw(network, images, labels, title):
 
 
 def main():
-    output = output_path(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("output", type=Path, help="the picture to write")
+    output = parser.parse_args().output
+    output.parent.mkdir(parents=True, exist_ok=True)
     images, labels = load_digits(return_X_y=True)
     parts = train_test_split((images / 16).astype("float32"), labels, random_state=0)
     train, test, train_labels, test_labels = map(torch.tensor, parts)

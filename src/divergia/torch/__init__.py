@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("torch") is None:
-    raise ImportError("divergia.torch needs PyTorch: pip install 'divergia[torch]'")
+    raise ImportError('divergia.torch needs PyTorch: in a clone, run pip install ".[torch]"')
 
 from divergia.torch.layers import HyperbolicClassifier, MobiusLinear
 from divergia.torch.optimizers import RiemannianAdam, RiemannianSGD
