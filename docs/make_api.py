@@ -1,6 +1,7 @@
 """Write api.md from the docstrings: `python docs/make_api.py`."""
 
 import inspect
+import re
 from pathlib import Path
 
 import divergia as dv
@@ -21,7 +22,8 @@ def signature(thing):
         for name, parameter in found.parameters.items()
         if name != "self" and not name.startswith("_")
     ]
-    return str(inspect.Signature(parameters))
+    # A module as a default value would print the path that it was loaded from.
+    return re.sub(r"<module '(\w+)'[^>]*>", r"\1", str(inspect.Signature(parameters)))
 
 
 def summary(thing):

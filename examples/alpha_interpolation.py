@@ -4,7 +4,8 @@ python examples/alpha_interpolation.py out/alpha_interpolation.png
 """
 
 import numpy as np
-from gaussian_poisson_plans import COST, REG, draw_plan, gaussians, output_path
+from common import output_path
+from gaussian_poisson_plans import COST, REG, draw_plan, gaussians
 
 from divergia import Renyi, transport
 from divergia.plot.style import MUTED, SERIES, new_figure, styled_axes

@@ -3,10 +3,8 @@
 python examples/gaussian_poisson_plans.py out/gaussian_poisson_plans.png
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
+from common import output_path
 from matplotlib.colors import PowerNorm
 from scipy.stats import norm, poisson
 
@@ -35,15 +33,6 @@ def draw_plan(ax, plan, title):
     """Draw a plan on the unit square, with the square root of its mass as the shade."""
     styled_axes(ax, title).imshow(plan, MASS, PowerNorm(0.5, 0), extent=(0, 1, 1, 0))
     ax.set(xticks=[], yticks=[])
-
-
-def output_path(description):
-    """Read the command line, which names the picture to write."""
-    parser = argparse.ArgumentParser(description=description.partition("\n")[0])
-    parser.add_argument("output", type=Path, help="the picture to write")
-    output = parser.parse_args().output
-    output.parent.mkdir(parents=True, exist_ok=True)
-    return output
 
 
 def main():

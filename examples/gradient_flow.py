@@ -5,7 +5,7 @@ python examples/gradient_flow.py out/gradient_flow.png
 
 import numpy as np
 import torch
-from gaussian_poisson_plans import output_path
+from common import output_path
 from sklearn.datasets import make_moons
 
 from divergia import transport

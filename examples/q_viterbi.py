@@ -8,7 +8,7 @@ of the outliers does better still at q = 1.
 """
 
 import numpy as np
-from gaussian_poisson_plans import output_path
+from common import output_path
 
 from divergia.graphical import viterbi
 from divergia.plot.style import INK, MUTED, SERIES, new_figure, styled_axes

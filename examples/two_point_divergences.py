@@ -4,7 +4,7 @@ python examples/two_point_divergences.py out/two_point_divergences.png
 """
 
 import numpy as np
-from gaussian_poisson_plans import output_path
+from common import output_path
 
 from divergia import KL, Renyi, Tsallis
 from divergia.plot.style import INK, MUTED, SERIES, new_figure, styled_axes

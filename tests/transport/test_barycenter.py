@@ -176,7 +176,7 @@ def test_tensors_come_back_as_tensors():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"histograms": PAIR.T}, "one weight for each of the 3"),
+        ({"histograms": PAIR.T}, "a weight for each of the 3"),
         ({"histograms": PAIR[0]}, "one in each row"),
         ({"histograms": np.empty((0, 3))}, "one in each row"),
         ({"histograms": [[1, 1, 1], [1, 1, 2]]}, "row 0 sums to 3 and row 1 to 4"),

@@ -134,5 +134,5 @@ def _skimage(module: str) -> Any:
         return import_module(f"skimage.{module}")
     except ImportError as error:
         raise ImportError(
-            'image features need scikit-image: pip install "divergia[images]"'
+            'image features need scikit-image: pip install ".[images]" in a clone'
         ) from error
