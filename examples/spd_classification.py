@@ -82,6 +82,9 @@ def study(matrices, y, groups, tests):
         for name, codes in all_codes(matrices, y, train):
             guesses[name] = svm(codes, y, groups, train)
             held_out.setdefault(name, []).append(abs(codes[test]))
+            if name == "Dictionary, pooled":
+                # Codes lie on the simplex, where square roots give the SVM Hellinger's distance.
+                guesses["Dictionary, pooled, square roots"] = svm(np.sqrt(codes), y, groups, train)
         tangents = TangentSpace().fit(matrices[train]).transform(matrices)
         guesses["pyRiemann tangent space"] = svm(tangents, y, groups, train)
         guesses["pyRiemann MDM"] = MDM().fit(matrices[train], y[train]).predict(matrices[test])
