@@ -44,5 +44,5 @@ def test_a_face_is_a_projector_plus_a_ridge():
 
 def test_names_the_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "skimage.filters", None)
-    with pytest.raises(ImportError, match=r"pip install \"divergia\[images\]\""):
+    with pytest.raises(ImportError, match=r"pip install \"\.\[images\]\""):
         descriptors.texture_features(np.ones((4, 4)))
