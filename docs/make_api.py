@@ -1,7 +1,8 @@
-"""Write api.md from the docstrings: `python docs/make_api.py`."""
+"""Write api.md from the docstrings: `python docs/make_api.py [OUTPUT]`."""
 
 import inspect
 import re
+import sys
 from pathlib import Path
 
 import divergia as dv
@@ -53,4 +54,5 @@ def reference():
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("api.md").write_text(reference(), encoding="utf-8")
+    output = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("api.md")
+    output.write_text(reference(), encoding="utf-8")

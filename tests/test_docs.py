@@ -1,7 +1,8 @@
 """The Python blocks of every page run as they stand, in order."""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib
@@ -37,6 +38,8 @@ def test_public_names_load_and_are_documented(name):
     assert getattr(dv, name).__doc__
 
 
-def test_the_api_reference_is_current():
-    written = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["reference"]()
-    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == written, "run make_api.py"
+def test_the_api_reference_is_current(tmp_path):
+    # In a process of its own, since torch adds a method to each optimiser class once it is used.
+    subprocess.run([sys.executable, ROOT / "docs" / "make_api.py", tmp_path / "api.md"], check=True)
+    kept, fresh = ((x / "api.md").read_text(encoding="utf-8") for x in (ROOT / "docs", tmp_path))
+    assert kept.splitlines() == fresh.splitlines(), "run python docs/make_api.py"

@@ -45,3 +45,9 @@ def test_light_bins_get_their_own_mass(divergence):
     a, b = np.exp(-70 * grid**2), np.exp(-70 * (1 - grid) ** 2)
     plan = solve((grid[:, None] - grid) ** 2, a, b, reg=0.01, divergence=divergence).plan
     np.testing.assert_allclose([plan.sum(axis=1), plan.sum(axis=0)], [a, b], rtol=1e-5)
+
+
+def test_kl_problems_large_enough_for_mixing():
+    for seed in range(12):
+        cost, a, b, options = hard_problem(seed, largest=480, smallest=420)
+        assert_certified(seed, cost, a, b, options | {"divergence": "kl"})

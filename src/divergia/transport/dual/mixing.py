@@ -64,7 +64,8 @@ def _mixture(residuals: Floats) -> Floats:
     sizes = np.sqrt(gram.diagonal()) + 1e-150
     scaled = gram / sizes / sizes[:, None] + 1e-12 * np.eye(len(gram))
     weights: Floats = np.linalg.solve(scaled, sizes.min() / sizes) / sizes
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights
 
 
 @lean_kernel
