@@ -65,3 +65,10 @@ def is_single_precision(value: Array) -> bool:
         return bool(value.is_floating_point() and value.element_size() <= 4)
     dtype = np.asarray(value).dtype if is_labelled(value) else getattr(value, "dtype", None)
     return dtype is not None and dtype.kind == "f" and dtype.itemsize <= 4
+
+
+def read_only(array: Array) -> Floats:
+    """View `array` in the one layout that kernels are compiled for, copying only if need be."""
+    view: Floats = np.ascontiguousarray(array).view()
+    view.setflags(write=False)
+    return view

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -58,6 +58,11 @@ def formula(function: FunctionT) -> FunctionT:
 def loop(function: FunctionT) -> FunctionT:
     """Declare a loop that only kernels call. It compiles sooner than a kernel of its own."""
     return cast(FunctionT, register_jitable(**LOOP_OPTIONS)(function))
+
+
+def instruction(function: Any) -> Any:
+    """Declare a Numba intrinsic, whose calls have other arguments than its definition."""
+    return intrinsic(function)
 
 
 def _cached(function: FunctionT, dispatcher: Any) -> FunctionT:

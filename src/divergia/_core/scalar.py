@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from divergia._core.compilation import formula
+from divergia._core.compilation import formula, instruction
 
 inf = math.inf
 nan = math.nan
@@ -30,18 +30,14 @@ _ATANH_EVEN = tuple(2 / k for k in range(3, 23, 4))
 _ATANH_ODD = tuple(2 / k for k in range(5, 25, 4))
 
 
-def _instruction(function: Any) -> Any:
-    return intrinsic(function)
-
-
-@_instruction
+@instruction
 def where(context: Any, condition: Any, chosen: Any, other: Any) -> Any:
     """Select without branching."""
     common = context.unify_types(chosen, other)
     return common(types.boolean, common, common), lambda _, builder, __, args: builder.select(*args)
 
 
-@_instruction
+@instruction
 def _bits(context: Any, x: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.bitcast(args[0], ir.IntType(64))
@@ -49,7 +45,7 @@ def _bits(context: Any, x: Any) -> Any:
     return types.int64(types.float64), emit
 
 
-@_instruction
+@instruction
 def _from_bits(context: Any, bits: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.bitcast(args[0], ir.DoubleType())
@@ -57,7 +53,7 @@ def _from_bits(context: Any, bits: Any) -> Any:
     return types.float64(types.int64), emit
 
 
-@_instruction
+@instruction
 def lowest_bit(context: Any, bits: Any) -> Any:
     """Return the position of the lowest set bit of a non-zero integer."""
 

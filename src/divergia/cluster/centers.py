@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.compilation import lean_kernel
 from divergia._core.threads import map_blocks
-from divergia.divergences.kernels import read_only
 from divergia.geometry import Averaging
 from divergia.neighbors.comparison import Points, dense, is_sparse
 from divergia.neighbors.inputs import chunks

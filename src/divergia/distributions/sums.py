@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from divergia._core import scalar
-from divergia._core.arrays import Array, Floats
+from divergia._core.arrays import Array, Floats, read_only
 from divergia._core.compilation import formula, kernel
 from divergia._core.threads import map_blocks
-from divergia.divergences.kernels import read_only
 
 # Summing in runs of this length keeps the rounding small, and the same on any number of threads.
 _RUN = 4096

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Namespace, to_numpy
+from divergia._core.arrays import Array, Floats, Namespace, read_only, to_numpy
 from divergia.divergences.base import Separable, Surrogate
 from divergia.divergences.domains import CONE, Domain
-from divergia.divergences.kernels import apply_term, read_only, scan, weighted_sums
+from divergia.divergences.kernels import apply_term, scan, weighted_sums
 from divergia.divergences.pairs import Pairs, ScannedPairs
 from divergia.divergences.screening import Factorization, Factors, ScreenedPairs
 from divergia.divergences.terms import (

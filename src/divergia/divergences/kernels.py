@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from divergia._core import scalar
-from divergia._core.arrays import Array, Floats, is_tensor, namespace, to_numpy
+from divergia._core.arrays import Array, Floats, is_tensor, namespace, read_only, to_numpy
 from divergia._core.compilation import kernel
 from divergia._core.threads import map_blocks
 from divergia.divergences.terms import Term, term_value
@@ -37,13 +37,6 @@ def apply_term(term: Term, p: Array, q: Array) -> Array:
     operands = read_only(np.broadcast_to(p, shape)).ravel(), read_only(q).ravel(), out.ravel()
     map_blocks(_apply, out.size, TERM_COST, term, *operands)
     return out
-
-
-def read_only(array: Floats) -> Floats:
-    """Return a contiguous read-only view or copy, so that kernels compile for one type alone."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @kernel

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Indices, is_tensor, namespace
+from divergia._core.arrays import Array, Floats, Indices, is_tensor, namespace, read_only
 from divergia._core.threads import map_blocks, serial_blas
 from divergia._core.validation import check_memory
-from divergia.divergences.kernels import TERM_COST, read_only, scan
+from divergia.divergences.kernels import TERM_COST, scan
 from divergia.divergences.terms import Term
 
 Evaluate = Callable[[Array, Array], Array]

@@ -3,10 +3,10 @@
 import numpy as np
 
 from divergia._core import scalar
-from divergia._core.arrays import Floats
+from divergia._core.arrays import Floats, read_only
 from divergia._core.compilation import kernel
 from divergia._core.threads import map_blocks
-from divergia.divergences.kernels import TERM_COST, read_only
+from divergia.divergences.kernels import TERM_COST
 from divergia.divergences.terms import Term, term_value
 
 

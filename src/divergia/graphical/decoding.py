@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Indices, is_single_precision
+from divergia._core.arrays import Array, Floats, Indices, is_single_precision, read_only
 from divergia._core.errors import InfeasibleError
 from divergia._core.threads import map_blocks
 from divergia._core.validation import as_floats, as_number, check_memory
@@ -113,10 +113,3 @@ def best_paths(unary: Floats, pairwise: Floats) -> tuple[Indices, Floats]:
         place = np.argwhere(np.isnan(scores).reshape(batch))[0].tolist()
         raise InfeasibleError(f"every path is forbidden{f' in chain {place}' if place else ''}")
     return paths.reshape(*batch, steps), scores.reshape(batch)
-
-
-def read_only(array: Floats) -> Floats:
-    """Return a contiguous view that cannot be written, so that one compiled kernel serves all."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 from divergia._core.arrays import Floats
-from divergia._core.compilation import loop
+from divergia._core.compilation import instruction, loop
 
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -27,16 +27,12 @@ _LANES = _Lanes()
 register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _instruction(function: Any) -> Any:
-    return intrinsic(function)
-
-
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), _VECTOR.as_pointer())
 
 
-@_instruction
+@instruction
 def load(context: Any, array: Any, index: Any) -> Any:
     """Read eight entries of a contiguous float64 array, from a flat index."""
 
@@ -46,7 +42,7 @@ def load(context: Any, array: Any, index: Any) -> Any:
     return _LANES(array, types.intp), emit
 
 
-@_instruction
+@instruction
 def store(context: Any, array: Any, index: Any, value: Any) -> Any:
     """Write eight entries of a contiguous float64 array, from a flat index."""
 
@@ -57,7 +53,7 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, _LANES), emit
 
 
-@_instruction
+@instruction
 def splat(context: Any, value: Any) -> Any:
     """Repeat a float in every lane."""
 
@@ -86,7 +82,7 @@ multiply = _binary(lambda builder, x, y: builder.fmul(x, y))
 maximum = _binary(_larger)
 
 
-@_instruction
+@instruction
 def where_greater(context: Any, x: Any, y: Any, chosen: Any, other: Any) -> Any:
     """Take `chosen` in the lanes where x > y, and `other` elsewhere."""
 
@@ -96,7 +92,7 @@ def where_greater(context: Any, x: Any, y: Any, chosen: Any, other: Any) -> Any:
     return _LANES(*[_LANES] * 4), emit
 
 
-@_instruction
+@instruction
 def largest(context: Any, x: Any) -> Any:
     """Return the largest lane."""
 
@@ -110,7 +106,7 @@ def largest(context: Any, x: Any) -> Any:
     return types.float64(_LANES), emit
 
 
-@_instruction
+@instruction
 def equal_bits(context: Any, x: Any, y: Any) -> Any:
     """Return an integer with a bit set for each lane in which the two agree."""
 

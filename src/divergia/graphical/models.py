@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.errors import InfeasibleError
 from divergia._core.threads import map_blocks
 from divergia._core.validation import check_memory
 from divergia.graphical.chain_kernels import sum_product
-from divergia.graphical.decoding import best_paths, read_only
+from divergia.graphical.decoding import best_paths
 from divergia.graphical.junction import JunctionTree
 from divergia.graphical.scores import Term, spread
 

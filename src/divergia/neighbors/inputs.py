@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from divergia._core.arrays import is_tensor, to_numpy
-from divergia._core.threads import map_blocks, thread_count
+from divergia._core.threads import map_blocks
 from divergia._core.validation import as_floats, check_choice, check_memory
 from divergia.divergences import Divergence, as_divergence
 from divergia.divergences.domains import CONE, SIMPLEX
@@ -33,20 +33,8 @@ def chunks(start: int, stop: int, point_size: int, multiple: int = 1) -> list[sl
 
 
 def map_chunks(work: Callable[[slice], T], parts: list[slice]) -> list[T]:
-    """Call `work` on each of `chunks`, on all threads.
-
-    The pool keeps the arrays of a nested job until one of its threads is idle. Going in waves
-    lets it drop them, where one long job would keep the temporaries of every chunk.
-    """
-
-    def run(start: int, stop: int, wave: list[slice]) -> list[T]:
-        return [*map(work, wave[start:stop])]
-
-    if len(parts) <= 1:
-        return [*map(work, parts)]
-    step = 2 * thread_count()
-    waves = (parts[first : first + step] for first in range(0, len(parts), step))
-    blocks = (block for wave in waves for block in map_blocks(run, len(wave), 1e6, wave))
+    """Call `work` on each of `parts`, on all threads."""
+    blocks = map_blocks(lambda start, stop: [*map(work, parts[start:stop])], len(parts), 1e6)
     return [result for block in blocks for result in block]
 
 

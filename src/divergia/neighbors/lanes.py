@@ -9,7 +9,8 @@ from typing import Any
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+from divergia._core.compilation import instruction
 
 # Rows in a panel: two vector registers. With a tile's height, the sums fill twelve of them.
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
@@ -19,10 +20,6 @@ CACHE_LINE = 64
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 _INDEX = ir.IntType(64)
-
-
-def _instruction(function: Any) -> Any:
-    return intrinsic(function)
 
 
 def _unpack(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
@@ -71,7 +68,7 @@ def _multiplier(height: int) -> Any:
 
         return types.void(panels, types.int64, tiles, types.int64, out, types.int64), emit
 
-    return _instruction(multiply)
+    return instruction(multiply)
 
 
 # multiply(panels, p, tiles, query, out, row) sets out[row] to the inner products of a query with
@@ -80,7 +77,7 @@ multiply_one = _multiplier(1)
 multiply_tile = _multiplier(HEIGHT)
 
 
-@_instruction
+@instruction
 def lanes_within(context: Any, values: Any, row: Any, limits: Any, place: Any) -> Any:
     """Return a bit for each lane of values[row] that is at most limits[place]."""
 
@@ -95,7 +92,7 @@ def lanes_within(context: Any, values: Any, row: Any, limits: Any, place: Any) -
     return types.int64(values, types.int64, limits, types.int64), emit
 
 
-@_instruction
+@instruction
 def prefetch(context: Any, values: Any, place: Any) -> Any:
     """Start to bring the line of values.flat[place] into the cache. Any place is harmless."""
 
@@ -110,13 +107,13 @@ def prefetch(context: Any, values: Any, place: Any) -> Any:
     return types.void(values, types.int64), emit
 
 
-@_instruction
+@instruction
 def lowest_lane(context: Any, bits: Any) -> Any:
     """Return the place of the lowest bit that is set."""
     return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
 
 
-@_instruction
+@instruction
 def two_smallest(context: Any, values: Any, count: Any, least: Any, places: Any) -> Any:
     """Put each lane's two least of values[:count] in `least`, the first's row in `places`."""
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from divergia._core import scalar
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.compilation import lean_kernel, loop
-from divergia.divergences.kernels import read_only
 from divergia.divergences.power import PowerDivergence
 from divergia.divergences.terms import Term, term_value
 from divergia.neighbors.comparison import Comparison, Points, dense

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from divergia._core import arrays
-from divergia._core.arrays import Floats, Mask, to_numpy
+from divergia._core.arrays import Floats, Mask, read_only, to_numpy
 from divergia.deformed.elementary import box_cox
 from divergia.transport.dual.rows import MOST_ROW_STEPS, balance_rows, next_level
 from divergia.transport.inputs import flatten
 from divergia.transport.laplacian.direct import link_columns
 from divergia.transport.laplacian.products import eliminate_rows
-from divergia.transport.matrices import Kernel, Stored, read_only
+from divergia.transport.matrices import Kernel, Stored
 from divergia.transport.problem import survey_rows
 
 # Temporaries are held to this many entries, whatever the matrix's size.

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Indices, Mask, namespace, to_numpy
+from divergia._core.arrays import Array, Floats, Indices, Mask, namespace, read_only, to_numpy
 from divergia._core.compilation import view
 from divergia._core.threads import SMALLEST_SHARED_JOB, map_blocks
 
@@ -185,13 +185,6 @@ def _rows_within(rows_of: RowsOf, own: Indices, others: Indices, start: int, sto
 
 def _infinite(shape: Shape) -> Floats:
     return np.full(shape, np.inf)
-
-
-def read_only(array: Array) -> Floats:
-    """View `array` in the one layout that kernels are compiled for, copying only if need be."""
-    fixed: Floats = np.ascontiguousarray(array).view()
-    fixed.setflags(write=False)
-    return fixed
 
 
 @view

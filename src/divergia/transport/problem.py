@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from divergia._core import scalar as xp
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.compilation import formula, lean_kernel, view
 from divergia.divergences import KL
-from divergia.transport.matrices import Matrix, Stored, read_only, row_of, stored
+from divergia.transport.matrices import Matrix, Stored, row_of, stored
 from divergia.transport.regularisers import Regulariser
 
 # Steps allowed, once the tolerance is met, for bins too light to count in it to get their own mass.

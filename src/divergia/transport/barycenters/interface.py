@@ -14,6 +14,7 @@ from divergia._core.arrays import (
     is_single_precision,
     is_tensor,
     namespace,
+    read_only,
 )
 from divergia._core.display import describe
 from divergia._core.progress import progress
@@ -25,7 +26,7 @@ from divergia.transport.barycenters.debiased import remove_bias, self_kernel, se
 from divergia.transport.barycenters.dual import NEGLIGIBLE, Dual, Histograms
 from divergia.transport.inputs import ROOT_EPSILON, as_weights
 from divergia.transport.labels import aligned, index_of, on_vector
-from divergia.transport.matrices import Stored, read_only
+from divergia.transport.matrices import Stored
 from divergia.transport.problem import survey
 from divergia.transport.regularisers import as_regulariser
 

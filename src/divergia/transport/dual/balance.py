@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Floats, Mask
+from divergia._core.arrays import Floats, Mask, read_only
 from divergia.transport.dual.rows import ROW, SCRATCH_ROWS, balance_rows
-from divergia.transport.matrices import Matrix, Streamed, read_only
+from divergia.transport.matrices import Matrix, Streamed
 from divergia.transport.problem import Problem
 
 

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from divergia._core.arrays import Floats, Indices, Mask
+from divergia._core.arrays import Floats, Indices, Mask, read_only
 from divergia._core.compilation import formula, kernel
 from divergia._core.errors import InfeasibleError
 from divergia._core.threads import map_blocks
-from divergia.transport.exact.costs import read_only
 from divergia.transport.exact.driver import Advance, centred, solve_dense
 from divergia.transport.exact.pricing import (
     WIDTH,

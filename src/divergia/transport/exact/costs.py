@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.threads import map_blocks
 from divergia.transport.exact import pricing
 from divergia.transport.exact.pricing import WIDTH, Block, Candidates
@@ -19,13 +19,6 @@ _BLOCK_ENTRIES = 2**18
 _BLOCK_ROWS = 32
 # A call for rows takes about as long as this many entries.
 _CALL_ENTRIES = 8192
-
-
-def read_only(values: Floats) -> Floats:
-    """View any cost as the one array type for which the kernels are compiled."""
-    view = np.ascontiguousarray(values, np.float64).view()
-    view.flags.writeable = False
-    return view
 
 
 class Cost(NamedTuple):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.errors import InfeasibleError
 from divergia.transport.exact import simplex
-from divergia.transport.exact.costs import Cost, RowsOf, read_only
+from divergia.transport.exact.costs import Cost, RowsOf
 from divergia.transport.exact.pricing import empty_candidates
 from divergia.transport.exact.tree import empty_tree
 from divergia.transport.exact.vertex import Vertex
