@@ -7,13 +7,13 @@ import time
 SETTLE_SECONDS = 0.15
 
 
-def measure(call, *, budget=0.5, most=25):
+def measure(call, *, budget=0.5, most=25, settle=SETTLE_SECONDS):
     """Return the median warm time of `call` in seconds, and its last result.
 
     One call warms up. Timed calls follow until `budget` seconds are spent: at least three, or
     one if a call takes over two seconds.
     """
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(settle)
     result = call()
     times = []
     while len(times) < most and (sum(times) < budget or (len(times) < 3 and times[0] < 2)):

@@ -31,6 +31,12 @@ def is_labelled(value: object) -> bool:
     return pandas is not None and isinstance(value, pandas.DataFrame | pandas.Series)
 
 
+def is_chunked(value: object) -> bool:
+    """Say whether `value` is a Dask array, without importing Dask."""
+    module = sys.modules.get("dask.array.core")
+    return module is not None and isinstance(value, module.Array)
+
+
 def namespace(*values: object) -> Namespace:
     """Return the array-API functions that suit `values`: torch's if any is a tensor."""
     if any(map(is_tensor, values)):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, is_tensor, namespace, to_numpy
+from divergia._core.arrays import Array, Floats, is_chunked, is_tensor, namespace, to_numpy
 
 # Asking the system costs more than a small job does.
 _ALWAYS_FITS = 1 << 28
@@ -15,6 +15,9 @@ _ALWAYS_FITS = 1 << 28
 
 def as_floats(value: Array, name: str) -> Floats:
     """Return `value` as a float64 NumPy array, copying only if it is not one already."""
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value
+    refuse_chunked(value, name)
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if type(value).__name__ == "MaskedArray":
@@ -24,8 +27,14 @@ def as_floats(value: Array, name: str) -> Floats:
         if array.dtype.kind not in "biufO":
             raise TypeError(f"its entries are of type {array.dtype}")
         return array.astype(np.float64, copy=False)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be an array of real numbers: {error}") from None
+
+
+def refuse_chunked(value: object, name: str) -> None:
+    """Refuse a Dask array that would otherwise be gathered, unasked, into this process."""
+    if is_chunked(value):
+        raise ValueError(f"{name} is a Dask array, but is needed in memory; pass {name}.compute()")
 
 
 def refuse_where(faulty: Array, array: Array, name: str, rule: str) -> None:
@@ -55,7 +64,7 @@ def as_number(
     """Return `value` as a finite float within the bound given."""
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise ValueError(f"{name} must be a number, got {value!r}") from None
     if not math.isfinite(number):
         raise ValueError(f"{name} must be finite, got {number}")
@@ -75,6 +84,19 @@ def as_count(value: Any, name: str, *, at_least: int = 1) -> int:
     if count < at_least:
         raise ValueError(f"{name} must be at least {at_least}, got {count}")
     return count
+
+
+def as_generator(random_state: Any) -> np.random.Generator:
+    """Return the random numbers that a seed, a Generator, a RandomState or None stands for."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**32, size=4, dtype=np.uint32)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise ValueError(
+            "random_state must be a non-negative integer, a NumPy Generator or RandomState, or "
+            f"None, got {random_state!r}"
+        ) from None
 
 
 def check_choice(value: object, name: str, choices: Collection[str]) -> None:
