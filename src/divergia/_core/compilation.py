@@ -1,6 +1,7 @@
 """The decorators behind all compiled code: `kernel` for loops, `formula` for mathematics."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic, register_jitable
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -22,6 +24,14 @@ _IMPORT = re.compile(r"^from (divergia\.\S+) import (\([^)]*\)|.*)", re.MULTILIN
 LOOP_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 # A formula's order of operations is what keeps it accurate, so it is never reassociated.
 FORMULA_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+
+# A child forked while another thread compiles would wait for that thread's lock for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def kernel(function: FunctionT) -> FunctionT:

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -52,8 +52,12 @@ def map_blocks(work: Callable[..., T], n_rows: int, row_cost: float, *args: Any)
 
     # A cancelled job waits in the pool's queue, and must not keep the arrays alive meanwhile.
     job = [drain]
-    helpers = [_pool().submit(lambda: job[0]()) for _ in range(n_threads - 1)]
+    helpers = []
     try:
+        # The pool refuses work once the main thread has ended, though other threads may run on.
+        with suppress(RuntimeError):
+            for _ in range(n_threads - 1):
+                helpers.append(_pool().submit(lambda: job[0]()))
         drain()
     finally:
         # After an error or Ctrl-C, leave the helpers nothing more to claim.
