@@ -1,7 +1,8 @@
 PYTHON ?= python3
+PYTHONS ?= 3.11 3.13
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint ship bench
 
 demo: .venv/base.stamp
 	$(BIN)/python examples/colour_transfer.py out/colour_transfer.jpg
@@ -14,6 +15,9 @@ lint: .venv/test.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+ship: .venv/test.stamp
+	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/ship $(PYTHONS)
 
 # A forced OpenBLAS core type would slow the peers.
 bench: .venv/bench.stamp
