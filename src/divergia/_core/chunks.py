@@ -51,7 +51,11 @@ class Chunks:
 
     def keep_if_room(self, n_bytes: float) -> Self:
         """`keep` parts of this size in all, if they fit; otherwise each pass makes them anew."""
-        return self
+        return self.keep() if self.has_room(n_bytes) else self
+
+    def has_room(self, n_bytes: float) -> bool:
+        """Say whether parts of this size in all may be kept."""
+        return True
 
     def only(self, chosen: Sequence[int]) -> Self:
         """Return these chunks alone, so that a map does not touch the others."""
@@ -113,8 +117,8 @@ class _DaskChunks(Chunks):
 
         return replace(self, parts=tuple(dask.persist(*self.parts)))
 
-    def keep_if_room(self, n_bytes: float) -> Self:
-        return self.keep() if n_bytes <= _SHARE_OF_MEMORY * _cluster_memory() else self
+    def has_room(self, n_bytes: float) -> bool:
+        return bool(n_bytes <= _SHARE_OF_MEMORY * _cluster_memory())
 
     def each(self, values: Sequence[Any]) -> Self:
         from dask import delayed
