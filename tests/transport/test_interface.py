@@ -52,7 +52,7 @@ def random_problem(seed, n=7, m=5, batch=()):
         ({"unbalanced": 1, "divergence": "renyi:0.5"}, "unit mass"),
         ({"unbalanced": 1, "reg": 0}, "needs reg > 0"),
         ({"method": "sinkhorn"}, "method must be one of"),
-        ({"init": ([0, 0], [0, 0])}, "init must be"),
+        ({"init": ([0, 0], [0, 0])}, "init must have"),
         ({"tol": 0}, "tol must be greater"),
     ],
 )
@@ -227,3 +227,11 @@ def test_distance_matches_both_sides_by_label():
     a, b = pd.Series({"p": 1.0, "q": 0.0}), pd.Series({"q": 1.0, "p": 0.0})
     assert dv.transport.distance([[0, 3], [3, 0]], a, b) == 3
     assert dv.transport.distance([[0, 3], [3, 0]], None, [2, 2], reg=1) == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"reg": 0.1}, {"max_divergence": 0.1}])
+def test_a_batch_of_one_keeps_its_axes(options):
+    cost, a, b = random_problem(0)
+    result = solve(cost[None, None], a, b, **options)
+    assert_allclose(result.plan, solve(cost, a, b, **options).plan[None, None], strict=True)
+    assert result.apply(b).shape == (1, 1, len(a))

@@ -17,8 +17,15 @@ from divergia._core.arrays import (
 )
 from divergia._core.threads import serial_blas
 from divergia._core.validation import as_floats
-from divergia.transport.dense import aligned_weights, check_size, gather
-from divergia.transport.engine import Answer, checked, exact_answer, find_answer, result_of
+from divergia.transport.dense import aligned_reference, aligned_weights, check_size, gather
+from divergia.transport.engine import (
+    Answer,
+    as_start,
+    checked,
+    exact_answer,
+    find_answer,
+    result_of,
+)
 from divergia.transport.ground import Ground, as_ground
 from divergia.transport.inputs import Inputs, as_weights, batch_shape, unit_weights
 from divergia.transport.labels import Labels, aligned, index_of
@@ -86,6 +93,7 @@ def solve_sample(
     left, right = ground.points(x, targets)
     dtype = answer_dtype(x, y, a, b)
     a, b = aligned_weights(a, b, labels)
+    reference, start = aligned_reference(reference, labels), as_start(init, labels)
     n, m = left.shape[-1 - ground.ndim], right.shape[-1 - ground.ndim]
     rows, columns = as_weights(a, n, "a", "points of x"), as_weights(b, m, "b", "points of y")
     batch = batch_shape(
@@ -106,7 +114,7 @@ def solve_sample(
         if on_host:
             check_size(math.prod(batch), n, m, settings)
         inputs = gather(ground.matrix(*detached), a, b, reference, labels, settings)
-        answer = find_answer(inputs, settings, init)
+        answer = find_answer(inputs, settings, start)
     else:
         weights = unit_weights(rows, columns, (a, b), (), bool(settings.softness))
         inputs = Inputs(ground.streamed(*detached), *weights, None, (), labels)
@@ -114,7 +122,7 @@ def solve_sample(
             answer = _by_sorting(inputs, ground, *detached, tol=settings.tol)
         else:
             with serial_blas():
-                answer = find_answer(inputs, settings, init)
+                answer = find_answer(inputs, settings, start)
 
     targets = (
         None if ground.ndim > 1 else targets if is_tensor(targets) else as_floats(targets, "y")
@@ -126,7 +134,7 @@ def solve_sample(
         result = tensor_result(answer, inputs, settings, source, a, b, dtype, _targets=targets)
     else:
         result = result_of(answer, inputs, dtype, _targets=targets)
-    return checked(result, answer, inputs, settings)
+    return checked(result, settings)
 
 
 def _most_stored(settings: Settings, on_host: bool) -> int:

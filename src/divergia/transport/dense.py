@@ -6,24 +6,23 @@ from typing import Any
 import numpy as np
 
 from divergia._core import arrays
-from divergia._core.arrays import Array, answer_dtype, is_labelled, is_tensor
+from divergia._core.arrays import Array, answer_dtype, is_chunked, is_labelled, is_tensor
 from divergia._core.validation import as_floats, check_memory
-from divergia.transport.engine import checked, find_answer, result_of
+from divergia.transport.engine import Start, as_start, checked, find_answer, result_of
 from divergia.transport.inputs import (
+    WORKING_ARRAYS,
     Inputs,
     as_reference,
     as_weights,
-    batch_shape,
+    batch_of,
     flatten,
+    shaped,
     unit_weights,
 )
 from divergia.transport.labels import Labels, aligned, index_of
 from divergia.transport.matrices import Matrix, Stored
 from divergia.transport.result import TransportResult
 from divergia.transport.settings import Settings, as_settings
-
-# The most arrays of the cost's size that a regularised solve holds at once.
-_WORKING_ARRAYS = 4
 
 
 def solve(
@@ -48,7 +47,8 @@ def solve(
     With u = P/Q, D is sum P log u for KL, (sum Q u^q - 1)/(q - 1) for Tsallis, and
     log(sum Q u^alpha)/(alpha - 1) for Renyi. Weights may be counts: the problem is solved at unit
     mass, and the plan, values and gap are then scaled by the total. Leading axes are a batch.
-    DataFrames and Series are aligned by label; tensors give differentiable results.
+    DataFrames and Series are aligned by label; tensors give differentiable results. If a batch
+    is in Dask arrays, chunked along its first axis, so is the result.
 
     Parameters
     ----------
@@ -102,17 +102,31 @@ def solve(
     framed = is_labelled(cost) and cost.ndim == 2
     labels = Labels(*cost.axes) if framed else Labels(*map(_bins_of, (a, b)))
     a, b = aligned_weights(a, b, labels)
+    reference, start = aligned_reference(reference, labels), as_start(init, labels)
+    arguments = cost, a, b, reference, start, labels, settings
+    if any(map(is_chunked, (cost, a, b, reference, *(start or ())))):
+        from divergia.transport.chunked import solve_chunked
+
+        return checked(solve_chunked(_solve_in_memory, *arguments), settings)
+    return checked(_solve_in_memory(*arguments), settings)
+
+
+def _solve_in_memory(
+    cost: Array,
+    a: Array,
+    b: Array,
+    reference: Array,
+    start: Start | None,
+    labels: Labels,
+    settings: Settings,
+) -> TransportResult:
     inputs = gather(cost, a, b, reference, labels, settings)
-    answer = find_answer(inputs, settings, init)
+    answer, dtype = find_answer(inputs, settings, start), answer_dtype(cost, a, b)
     if is_tensor(cost) or is_tensor(a) or is_tensor(b):
         from divergia.transport.gradients import Source, tensor_result
 
-        result = tensor_result(
-            answer, inputs, settings, Source(cost), a, b, answer_dtype(cost, a, b)
-        )
-    else:
-        result = result_of(answer, inputs, answer_dtype(cost, a, b))
-    return checked(result, answer, inputs, settings)
+        return tensor_result(answer, inputs, settings, Source(cost), a, b, dtype)
+    return result_of(answer, inputs, dtype)
 
 
 def aligned_weights(a: Array, b: Array, labels: Labels) -> tuple[Array, Array]:
@@ -126,10 +140,17 @@ def aligned_weights(a: Array, b: Array, labels: Labels) -> tuple[Array, Array]:
     return a, b
 
 
+def aligned_reference(reference: Array, labels: Labels) -> Array:
+    if is_labelled(reference) and reference.ndim == 2:
+        reference = aligned(reference, labels.rows, "reference", "the cost's rows")
+        reference = aligned(reference, labels.columns, "reference", "the cost's columns", axis=1)
+    return reference
+
+
 def check_size(n_problems: int, n: int, m: int, settings: Settings) -> None:
     """Refuse a dense problem whose working arrays would not fit."""
     check_memory(
-        8 * n_problems * n * m * (1 if settings.exact else _WORKING_ARRAYS),
+        8 * n_problems * n * m * (1 if settings.exact else WORKING_ARRAYS),
         f"transport between {n} and {m} bins" + f", {n_problems} times over," * (n_problems > 1),
         "split the batch" if n_problems > 1 else "give solve_sample the points instead of a cost",
     )
@@ -142,23 +163,10 @@ def _bins_of(weights: Array) -> Any:
 def gather(
     cost: Array, a: Array, b: Array, reference: Array, labels: Labels, settings: Settings
 ) -> Inputs:
-    """Check a cost matrix and what goes with it. The weights are already aligned."""
-    if is_labelled(reference) and reference.ndim == 2:
-        reference = aligned(reference, labels.rows, "reference", "the cost's rows")
-        reference = aligned(reference, labels.columns, "reference", "the cost's columns", axis=1)
-    if not hasattr(cost, "shape"):
-        cost = as_floats(cost, "cost")
-    if len(cost.shape) < 2 or 0 in cost.shape[-2:]:
-        raise ValueError(f"cost must be a non-empty matrix, but has shape {tuple(cost.shape)}")
-    n, m = cost.shape[-2:]
-    rows, columns = as_weights(a, n, "a", "rows"), as_weights(b, m, "b", "columns")
-    reference = as_reference(reference, n, m)
-    batch = batch_shape(
-        cost=tuple(cost.shape[:-2]),
-        a=rows.shape[:-1],
-        b=columns.shape[:-1],
-        reference=() if reference is None else reference.shape[:-2],
-    )
+    """Check a cost matrix and what goes with it, which is already aligned."""
+    cost = shaped(cost, "cost")
+    a, b, reference = shaped(a, "a"), shaped(b, "b"), shaped(reference, "reference")
+    batch, (n, m) = batch_of(cost, a, b, reference), cost.shape[-2:]
     count = math.prod(batch)
     matrix: Matrix
     if arrays.is_remote(cost) and settings.method == "newton":
@@ -168,6 +176,7 @@ def gather(
     else:
         check_size(count, n, m, settings)
         matrix = Stored(flatten(as_floats(cost, "cost"), batch, np), count)
+    rows, columns = as_weights(a, n, "a", "rows"), as_weights(b, m, "b", "columns")
     weights = unit_weights(rows, columns, (a, b), batch, bool(settings.softness))
-    reference = None if reference is None else flatten(reference, batch)
+    reference = None if reference is None else flatten(as_reference(reference), batch)
     return Inputs(matrix, *weights, reference, batch, labels)

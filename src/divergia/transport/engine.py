@@ -8,9 +8,10 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, namespace, to_numpy
 from divergia._core.progress import progress
 from divergia._core.results import missed
+from divergia._core.validation import as_floats
 from divergia.transport.feasibility import check_entries, forced_zeros
-from divergia.transport.inputs import Inputs
-from divergia.transport.labels import aligned, on_vector
+from divergia.transport.inputs import Inputs, place, shaped
+from divergia.transport.labels import Labels, aligned, on_vector
 from divergia.transport.matrices import Stored, Streamed, stored
 from divergia.transport.plans import DensePlan, Plan, SparsePlan, StreamedPlan
 from divergia.transport.problem import Extent, Solution, survey
@@ -27,8 +28,17 @@ class Answer(NamedTuple):
     public_f: Floats
 
 
-def find_answer(inputs: Inputs, settings: Settings, init: Any = None) -> Answer:
+class Start(NamedTuple):
+    """A guess at the potentials, and at the Tsallis strength over reg."""
+
+    f: Array
+    g: Array
+    lift: Array
+
+
+def find_answer(inputs: Inputs, settings: Settings, start: Start | None = None) -> Answer:
     """Run the solver that the settings call for."""
+    guess = None if start is None else _flat_start(start, inputs)
     with progress("transport", show=settings.verbose) as report, np.errstate(over="ignore"):
         extent = survey(inputs.cost)
         check_entries(inputs, extent)
@@ -46,8 +56,8 @@ def find_answer(inputs: Inputs, settings: Settings, init: Any = None) -> Answer:
 
             solution = solve_published(reduction.problem, settings.method, *limits)
         else:
-            start = None if init is None else reduction.inner_start(*_guess(init, inputs))
-            solution = solve_regularised(reduction.problem, *limits, start)
+            inner = None if guess is None else reduction.inner_start(*guess)
+            solution = solve_regularised(reduction.problem, *limits, inner)
         solution = reduction.restore(solution)
         return Answer(solution, reduction.public_f(solution))
 
@@ -76,24 +86,39 @@ def exact_answer(exact: Any, span: Floats, tol: float) -> Answer:
     return Answer(Solution(plan, f, g, reg, reg, *figures), f)
 
 
-def _guess(init: Any, inputs: Inputs) -> tuple[Floats, Floats, Floats]:
+def as_start(init: Any, labels: Labels) -> Start | None:
     """Read `init=`: an earlier result, or a pair of potentials."""
+    if init is None:
+        return None
     earlier = isinstance(init, TransportResult)
     try:
         f, g = init.potentials if earlier else init
-        f = to_numpy(aligned(f, inputs.labels.rows, "init", "the cost's rows"))
-        g = to_numpy(aligned(g, inputs.labels.columns, "init", "the cost's columns"))
-        f, g = (
-            np.broadcast_to(p, (*inputs.batch, w.shape[1])).reshape(w.shape).astype(float)
-            for p, w in ((f, inputs.a), (g, inputs.b))
-        )
-        lift = np.broadcast_to(init._lift if earlier else 1.0, inputs.batch).ravel()
-    except (TypeError, ValueError) as error:
-        _, n, m = inputs.cost.shape
-        raise ValueError(
-            f"init must be an earlier result, or potentials (f, g) of lengths {n} and {m}: {error}"
-        ) from None
-    return f, g, lift
+    except (TypeError, ValueError):
+        raise ValueError("init must be an earlier result, or a pair of potentials (f, g)") from None
+    f = aligned(f, labels.rows, "init", "the cost's rows")
+    g = aligned(g, labels.columns, "init", "the cost's columns")
+    return Start(shaped(f, "init"), shaped(g, "init"), init._lift if earlier else 1.0)
+
+
+def check_start(start: Start, batch: tuple[int, ...], n: int, m: int) -> None:
+    """Refuse a start that does not broadcast to the problem's potentials."""
+    for guess, shape in zip(start, ((*batch, n), (*batch, m), batch), strict=True):
+        own = tuple(np.shape(guess))
+        pairs = zip(own[::-1], shape[::-1], strict=False)
+        if guess is None or len(own) > len(shape) or any(x not in (1, y) for x, y in pairs):
+            raise ValueError(
+                f"init must have potentials of shapes {(*batch, n)} and {(*batch, m)}, but has "
+                f"{tuple(np.shape(start.f))} and {tuple(np.shape(start.g))}"
+            )
+
+
+def _flat_start(start: Start, inputs: Inputs) -> Start:
+    batch, (count, n, m) = inputs.batch, inputs.cost.shape
+    check_start(start, batch, n, m)
+    return Start._make(
+        np.broadcast_to(as_floats(guess, "init"), (*batch, *own)).reshape(count, *own)
+        for guess, own in zip(start, ((n,), (m,), ()), strict=True)
+    )
 
 
 def plan_of(answer: Answer, inputs: Inputs) -> Plan:
@@ -103,7 +128,8 @@ def plan_of(answer: Answer, inputs: Inputs) -> Plan:
     if isinstance(plan, Streamed):
         return StreamedPlan(plan, float(total[0]))
     if isinstance(plan, tuple):
-        return SparsePlan(plan[0], plan[1], plan[2] * total[0], (n, m))
+        sparse = SparsePlan(plan[0], plan[1], plan[2] * total[0], (n, m))
+        return DensePlan(sparse.dense().reshape(*inputs.batch, n, m)) if inputs.batch else sparse
     array = plan if isinstance(plan, np.ndarray) else plan.array
     # Weights that sum to 1 up to rounding are not worth a pass over the plan.
     if np.abs(total - 1).max() > 1e-15:
@@ -115,20 +141,20 @@ def result_of(answer: Answer, inputs: Inputs, dtype: Any, **overrides: Any) -> T
     """Shape an answer for the user, as NumPy arrays but for the fields in `overrides`."""
     solution, total, batch = answer.solution, inputs.total, inputs.batch
 
-    def shaped(values: Array) -> Array:
+    def public(values: Array) -> Array:
         return values.astype(dtype, copy=False).reshape((*batch, *values.shape[1:]))[()]
 
     labels = (None, None) if batch else inputs.labels
     regularised = (solution.reg > 0) & (solution.reg < np.inf)
     lift = np.divide(solution.strength, solution.reg, out=np.ones(len(total)), where=regularised)
     fields = {
-        "value": shaped(solution.value * total),
-        "value_linear": shaped(solution.linear * total),
-        "divergence": shaped(solution.penalty),
-        "gap": shaped(solution.gap * total),
-        "marginal_error": shaped(solution.error),
-        "reg": shaped(solution.reg),
-        "potentials": tuple(map(on_vector, map(shaped, (answer.public_f, solution.g)), labels)),
+        "value": public(solution.value * total),
+        "value_linear": public(solution.linear * total),
+        "divergence": public(solution.penalty),
+        "gap": public(solution.gap * total),
+        "marginal_error": public(solution.error),
+        "reg": public(solution.reg),
+        "potentials": tuple(map(on_vector, map(public, (answer.public_f, solution.g)), labels)),
         "converged": solution.converged.reshape(batch) if batch else bool(solution.converged[0]),
         "n_iter": solution.n_iter.reshape(batch) if batch else int(solution.n_iter[0]),
         "_labels": inputs.labels,
@@ -140,18 +166,24 @@ def result_of(answer: Answer, inputs: Inputs, dtype: Any, **overrides: Any) -> T
     return TransportResult(**fields | overrides)
 
 
-def checked(
-    result: TransportResult, answer: Answer, inputs: Inputs, settings: Settings
-) -> TransportResult:
-    """Raise ConvergenceError for a missed tolerance, unless the caller allows it."""
-    solution = answer.solution
-    if solution.converged.all():
+def checked(result: TransportResult, settings: Settings) -> TransportResult:
+    """Raise ConvergenceError for a missed tolerance, unless the caller allows it.
+
+    Under Dask this waits for every chunk, and so also raises what any of them did.
+    """
+    if result.converged is True:
         return result
-    first, others = int(solution.converged.argmin()), int((~solution.converged).sum()) - 1
+    converged = np.False_ if result.converged is False else result.converged
+    n_missed = int((~converged).sum())
+    if not n_missed or not settings.strict:
+        return result
+    first = int(converged.argmin())
+    index = np.unravel_index(first, converged.shape)
+    steps = int(result.n_iter[index]) if index else result.n_iter
     why = (
-        f"transport missed tol={settings.tol:g}{inputs.place(first)}"
-        f"{f' and {others} more' if others else ''}: after {solution.n_iter[first]} steps the "
-        f"margin error is {solution.error[first]:.2g} and the gap {solution.gap[first]:.2g}. "
-        "Raise reg, tol or max_iter"
+        f"transport missed tol={settings.tol:g}{place(first, converged.shape)}"
+        f"{f' and {n_missed - 1} more' if n_missed > 1 else ''}: after {steps} steps the margin "
+        f"error is {float(result.marginal_error[index]):.2g} and the gap "
+        f"{float(result.gap[index]):.2g}. Raise reg, tol or max_iter"
     )
-    return missed(result, strict=settings.strict, why=why)
+    return missed(result, strict=True, why=why)

@@ -14,6 +14,8 @@ from divergia.transport.matrices import Matrix
 ROOT_EPSILON = {True: 2.0**-11.5, False: 2.0**-26}
 # What a few operations in single precision leave in a weight, as a share of it.
 _SINGLE_ROUNDING = 2.0**-20
+# The most arrays of the cost's size that a regularised solve holds at once.
+WORKING_ARRAYS = 4
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,40 @@ class Inputs:
 
     def place(self, problem: int) -> str:
         """Say which problem of a batch a message is about."""
-        return _place(problem, self.batch)
+        return place(problem, self.batch)
+
+
+def shaped(value: Array, name: str) -> Array:
+    """Return None, or something with a shape. No array is copied, or even read."""
+    return value if value is None or hasattr(value, "shape") else as_floats(value, name)
+
+
+def batch_of(cost: Array, a: Array, b: Array, reference: Array) -> tuple[int, ...]:
+    """Check the shapes of a cost and of what goes with it, and return the batch's."""
+    shape = () if cost is None else tuple(cost.shape)
+    if len(shape) < 2 or 0 in shape[-2:]:
+        raise ValueError(f"cost must be a non-empty matrix, but has shape {shape}")
+    n, m = shape[-2:]
+    if reference is not None and tuple(reference.shape[-2:]) != (n, m):
+        raise ValueError(
+            f"reference must be {n} x {m}, as the cost is, but has shape {tuple(reference.shape)}"
+        )
+    return batch_shape(
+        cost=shape[:-2],
+        a=leading_axes(a, n, "a", "rows"),
+        b=leading_axes(b, m, "b", "columns"),
+        reference=() if reference is None else tuple(reference.shape[:-2]),
+    )
+
+
+def leading_axes(weights: Array, size: int, name: str, owner: str) -> tuple[int, ...]:
+    """Return the batch axes of weights that must have shape (..., size), or be None."""
+    shape = (size,) if weights is None else tuple(weights.shape)
+    if shape[-1:] != (size,):
+        raise ValueError(
+            f"{name} needs a weight for each of the {size} {owner}, but has shape {shape}"
+        )
+    return shape[:-1]
 
 
 def as_weights(weights: Array, size: int, name: str, owner: str) -> Floats:
@@ -43,27 +78,19 @@ def as_weights(weights: Array, size: int, name: str, owner: str) -> Floats:
     if weights is None:
         return np.full(size, 1 / size)
     array = as_floats(weights, name)
-    if array.shape[-1:] != (size,):
-        raise ValueError(
-            f"{name} needs a weight for each of the {size} {owner}, but has shape {array.shape}"
-        )
-    if array.size and not (array.min() >= 0 and array.max() < math.inf):
-        check_nonnegative(array, name)
-    return array
+    leading_axes(array, size, name, owner)
+    return _nonnegative(array, name)
 
 
-def as_reference(reference: Array, n: int, m: int) -> Floats | None:
-    if reference is None:
-        return None
+def as_reference(reference: Array) -> Floats:
     if getattr(reference, "requires_grad", False):
         raise ValueError("there is no gradient in reference; pass reference.detach()")
-    array = as_floats(reference, "reference")
-    if array.shape[-2:] != (n, m):
-        raise ValueError(
-            f"reference must be {n} x {m}, as the cost is, but has shape {array.shape}"
-        )
+    return _nonnegative(as_floats(reference, "reference"), "reference")
+
+
+def _nonnegative(array: Floats, name: str) -> Floats:
     if array.size and not (array.min() >= 0 and array.max() < math.inf):
-        check_nonnegative(array, "reference")
+        check_nonnegative(array, name)
     return array
 
 
@@ -106,7 +133,7 @@ def unit_weights(
         side, problem = np.argwhere((sums == 0) | (sums == math.inf))[0]
         raise ValueError(
             f"{'ab'[side]} must have a positive, finite total, but sums to "
-            f"{sums[side, problem]:g}{_place(problem, batch)}"
+            f"{sums[side, problem]:g}{place(problem, batch)}"
         )
     a, b = a / sums[0, :, None], b / sums[1, :, None]
     single = any(map(is_single_precision, given))
@@ -122,11 +149,11 @@ def unit_weights(
         problem = int(mismatch.argmax())
         raise ValueError(
             f"the totals of a and b must agree, but are {sums[0, problem]:.10g} and "
-            f"{sums[1, problem]:.10g}{_place(problem, batch)}; normalise both, or pass unbalanced="
+            f"{sums[1, problem]:.10g}{place(problem, batch)}; normalise both, or pass unbalanced="
         )
     # Making the totals agree moved every weight, perhaps across a bottleneck.
     return a, b, sums[0] * np.sqrt(ratio), leeway + mismatch
 
 
-def _place(problem: int, batch: tuple[int, ...]) -> str:
+def place(problem: int, batch: tuple[int, ...]) -> str:
     return f" in problem [{', '.join(map(str, np.unravel_index(problem, batch)))}]" if batch else ""

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from divergia._core.arrays import Array, is_labelled, is_tensor, namespace, to_numpy
+from divergia._core.arrays import Array, is_chunked, is_labelled, is_tensor, namespace, to_numpy
+from divergia._core.chunks import with_known_shape
 from divergia._core.validation import as_floats, as_number, check_nonnegative
 from divergia.transport.clouds import solve_sample
 from divergia.transport.dense import solve
@@ -64,15 +65,16 @@ def distance(distances: Array, a: Array, b: Array, *, p: float = 1.0, **options:
         # Both sides weigh the same bins, whether or not the distances name them.
         b = aligned(b, a.axes[-1], "b", "a", axis=b.ndim - 1)
         b = aligned(b, a.index, "b", "a") if a.ndim == b.ndim == 2 else b
+    a, b = (with_known_shape(w) if is_chunked(w) else w for w in (a, b))
     value = solve(distances ** float(p), a, b, **options).value
-    xp = namespace(value)
-    apart = xp.asarray(_differ(a, b) & (to_numpy(value) > 0), device=value.device)
+    xp, differ = namespace(value), _differ(a, b)
+    apart = (value > 0) & (value.new_tensor(differ).bool() if is_tensor(value) else differ)
     return xp.where(apart, xp.where(apart, value, 1.0) ** (1 / p), 0.0)[()]
 
 
 def _differ(a: Array, b: Array) -> Any:
     """Say whether two sides' weights differ. A side left out is uniform."""
-    given = [to_numpy(weights) for weights in (a, b) if weights is not None]
+    given = [w if is_chunked(w) else to_numpy(w) for w in (a, b) if w is not None]
     if not given:
         return False
     return (given[0] != (given[1] if len(given) == 2 else given[0][..., :1])).any(-1)

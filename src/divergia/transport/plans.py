@@ -48,6 +48,16 @@ class DensePlan(Plan):
             return matrix @ namespace(matrix).astype(values, matrix.dtype)
 
 
+class ChunkedPlan(DensePlan):
+    """A batch of plans in a Dask array."""
+
+    def apply(self, values: Array, transpose: bool) -> Array:
+        return (self.array.swapaxes(-1, -2) if transpose else self.array) @ values
+
+    def sparse(self) -> Any:
+        raise ValueError("sparse_plan would gather every plan; read plan, which is a Dask array")
+
+
 class SparsePlan(Plan):
     def __init__(self, rows: Array, columns: Array, masses: Floats, shape: tuple[int, int]) -> None:
         self.rows, self.columns, self.masses, self.shape = rows, columns, masses, shape

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, is_tensor, namespace, to_numpy
+from divergia._core.arrays import Array, is_chunked, is_tensor, namespace, to_numpy
+from divergia._core.chunks import with_known_shape
 from divergia._core.display import describe
 from divergia._core.results import Result
 from divergia._core.validation import as_floats
@@ -93,7 +94,9 @@ class TransportResult(Result):
         inner, outer = self._labels if transpose else self._labels[::-1]
         side = "rows" if transpose else "columns"
         values = aligned(values, inner, "values", f"the plan's {side}")
-        if not is_tensor(self.gap):
+        if is_chunked(self.gap) and is_chunked(values):
+            values = with_known_shape(values)
+        elif not is_tensor(self.gap):
             values = as_floats(values, "values")
         elif not is_tensor(values):
             values = self.gap.new_tensor(as_floats(values, "values"))
@@ -109,4 +112,4 @@ class TransportResult(Result):
         return on_vector(self._cast(values), index if np.ndim(self.converged) == 0 else None)
 
     def _cast(self, array: Array) -> Array:
-        return namespace(array).astype(array, self._dtype, copy=False)
+        return array.to(self._dtype) if is_tensor(array) else array.astype(self._dtype, copy=False)
