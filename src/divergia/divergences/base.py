@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Namespace, answer_dtype, is_tensor, namespace
+from divergia._core.arrays import (
+    Array,
+    Floats,
+    Namespace,
+    answer_dtype,
+    is_chunked,
+    is_tensor,
+    namespace,
+)
 from divergia._core.threads import map_blocks
 from divergia.divergences.domains import REAL, Domain
 from divergia.divergences.kernels import apply_term
@@ -22,7 +30,8 @@ class Divergence(ABC):
     """A function D(p : q) >= 0 that vanishes only at p = q.
 
     The last axis holds the vector (the last two the matrix), and leading axes broadcast.
-    Tensors give a differentiable tensor. A subclass needs only `evaluate`.
+    Tensors give a differentiable tensor, and Dask arrays a lazy Dask array. A subclass needs
+    only `evaluate`.
 
     Calls, `prepare` and `pairwise` check their input. Drivers call `validate` once instead,
     and then the unchecked methods, which take float64 arrays or float64 tensors.
@@ -43,14 +52,12 @@ class Divergence(ABC):
         """Return D(p : q), unchecked."""
 
     def __call__(self, p: Array, q: Array) -> Array:
+        if is_chunked(p) or is_chunked(q):
+            from divergia.divergences.chunked import lazy_values
+
+            return lazy_values(self, p, q)
         first, second = self._validate_both(p, q, "p", "q")
-        try:
-            np.broadcast_shapes(first.shape, second.shape)
-        except ValueError:
-            raise ValueError(
-                f"the shapes of p and q, {tuple(first.shape)} and {tuple(second.shape)}, do not "
-                "broadcast; use pairwise to compare every point with every other"
-            ) from None
+        self._check_stacks(first, second)
         values = self.evaluate(first, second)
         return namespace(first).astype(values, answer_dtype(p, q), copy=False)[()]
 
@@ -74,6 +81,10 @@ class Divergence(ABC):
 
     def pairwise(self, X: Array, Y: Array | None = None) -> Array:
         """Return the matrix [i, j] = D(X[i] : Y[j]), as the function `pairwise` does."""
+        if is_chunked(X) or is_chunked(Y):
+            from divergia.divergences.chunked import lazy_matrix
+
+            return lazy_matrix(self, X, Y)
         return self.matrix(*self._validate_sets(X, Y), answer_dtype(X, Y))
 
     def pairs(self, X: Floats, Y: Floats) -> Pairs:
@@ -125,14 +136,9 @@ class Divergence(ABC):
         return offsets - (left.vectors * (kept @ right.vectors)).sum(), left_out
 
     def _validate_both(self, p: Array, q: Array, p_name: str, q_name: str) -> tuple[Array, Array]:
-        """Validate two arguments whose points must match. If either is a tensor, both become so."""
+        """Validate two arguments. If either is a tensor, both become so."""
         first = self.validate(p, p_name)
         second = first if q is p else self.validate(q, q_name)
-        shapes = [tuple(points.shape[-self.domain.ndim :]) for points in (first, second)]
-        if shapes[0] != shapes[1]:
-            raise ValueError(
-                f"points of {p_name} have shape {shapes[0]}, but those of {q_name} have {shapes[1]}"
-            )
         if is_tensor(first) and not is_tensor(second):
             second = first.new_tensor(second.copy())
         if is_tensor(second) and not is_tensor(first):
@@ -141,13 +147,34 @@ class Divergence(ABC):
 
     def _validate_sets(self, X: Array, Y: Array | None) -> tuple[Array, Array]:
         sets = self._validate_both(X, X if Y is None else Y, "X", "Y")
-        for name, points in zip("XY", sets, strict=True):
+        self._check_sets(*sets)
+        return sets
+
+    def _check_match(self, p: Array, q: Array, p_name: str, q_name: str) -> None:
+        shapes = [tuple(points.shape[-self.domain.ndim :]) for points in (p, q)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(
+                f"points of {p_name} have shape {shapes[0]}, but those of {q_name} have {shapes[1]}"
+            )
+
+    def _check_stacks(self, p: Array, q: Array) -> None:
+        self._check_match(p, q, "p", "q")
+        try:
+            np.broadcast_shapes(p.shape, q.shape)
+        except ValueError:
+            raise ValueError(
+                f"the shapes of p and q, {tuple(p.shape)} and {tuple(q.shape)}, do not "
+                "broadcast; use pairwise to compare every point with every other"
+            ) from None
+
+    def _check_sets(self, X: Array, Y: Array) -> None:
+        self._check_match(X, Y, "X", "Y")
+        for name, points in (("X", X), ("Y", Y)):
             if points.ndim != self.domain.ndim + 1:
                 raise ValueError(
                     f"{name} must have {self.domain.ndim + 1} axes, the first for its points, but "
                     f"its shape is {tuple(points.shape)}; for a single point pass {name}[None]"
                 )
-        return sets
 
 
 class ClosedForm(Divergence):

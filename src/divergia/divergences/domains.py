@@ -26,15 +26,19 @@ class Domain:
         if is_tensor(value) and value.is_complex():
             raise ValueError(f"{name} must be an array of real numbers, got {value.dtype}")
         points = value.double() if is_tensor(value) else as_floats(value, name)
-        if points.ndim < self.ndim or 0 in points.shape[-self.ndim :]:
-            kind = "vector" if self.ndim == 1 else "matrix"
-            raise ValueError(
-                f"{name} must be a {kind} with at least one entry, or a stack of them, "
-                f"but its shape is {tuple(points.shape)}"
-            )
+        self.check_shape(points.shape, name)
         precision = np.finfo(np.float32 if is_single_precision(value) else np.float64)
         self.check(points, name, float(precision.eps) ** 0.5)
         return points
+
+    def check_shape(self, shape: tuple[int, ...], name: str) -> None:
+        """Refuse a shape that is neither a point's nor a stack's."""
+        if len(shape) < self.ndim or 0 in shape[-self.ndim :]:
+            kind = "vector" if self.ndim == 1 else "matrix"
+            raise ValueError(
+                f"{name} must be a {kind} with at least one entry, or a stack of them, "
+                f"but its shape is {tuple(shape)}"
+            )
 
 
 def first_fault(faulty: Array, name: str) -> tuple[tuple[int, ...], str]:

@@ -75,7 +75,8 @@ def pairwise(X: Array, Y: Array | None = None, *, divergence: Divergence | str) 
 
     Returns
     -------
-    (n, m) array, or a differentiable tensor. It is float32 if the input is, and else float64.
+    (n, m) array: a differentiable tensor if X or Y is a tensor, and a lazy Dask array if either
+    is a Dask array. It is float32 if the input is, and else float64.
 
     Examples
     --------
