@@ -165,3 +165,14 @@ def test_a_left_renyi_centroid_finds_the_deeper_valley():
     grid = np.random.default_rng(0).dirichlet(np.ones(3), 5000)
     found = centroid(X, divergence=renyi, side="left")
     assert renyi(found, X).mean() <= renyi(grid[:, None], X).mean(1).min()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_stein_centroid_of_far_scattered_matrices(seed):
+    rng = np.random.default_rng(seed)
+    axes = np.linalg.qr(rng.normal(size=(3, 4, 4)))[0]
+    X = axes * 10 ** rng.uniform(-5, 5, (3, 1, 4)) @ axes.mT
+    center = centroid(X, divergence="stein")
+    whiten = np.linalg.inv(np.linalg.cholesky(center))
+    halves = np.linalg.inv(whiten @ X @ whiten.T + np.eye(4)).mean(0)
+    assert_allclose(halves, np.eye(4) / 2, atol=1e-6)

@@ -1,23 +1,24 @@
 """`centroid`: the point of least total divergence."""
 
+from functools import partial
+
 import numpy as np
 
-from divergia._core.arrays import Array, Floats
+from divergia._core.arrays import Array, Floats, is_chunked
 from divergia.divergences import (
     AffineInvariant,
     Curved,
     Divergence,
     JensenShannon,
-    LogDet,
     Stein,
     Symmetrized,
 )
 from divergia.divergences.simplex import Linked
 from divergia.geometry.cost import Cost, Pull
 from divergia.geometry.fixed_points import jensen_shannon_centroid, linked_centroid
-from divergia.geometry.frame import weighted_sum
 from divergia.geometry.inputs import as_sided, as_stack, cast_like, weighted_stack
 from divergia.geometry.projection import minimise
+from divergia.geometry.sample import Sample
 from divergia.geometry.sets import Curve, Region, as_region
 from divergia.geometry.statistics import accepted, averaging
 
@@ -38,6 +39,8 @@ def centroid(
     Parameters
     ----------
     X : array of shape (n, d), or (n, d, d) for matrices
+        A Dask array is read a chunk at a time: once if the centroid comes from sums, and
+        otherwise once for each step. The answer is a NumPy array.
     weights : array of shape (n,), optional
         Non-negative; their scale does not matter.
     on : "simplex", AffineSet or Curve, optional
@@ -56,60 +59,56 @@ def centroid(
     """
     divergence = as_sided(divergence, side)
     region = as_region(on, "on", divergence.domain)
-    points, shares = weighted_stack(as_stack(divergence, X, "X"), weights)
-    return cast_like(find_centroid(divergence, side, points, shares, region), X)
+    if is_chunked(X) or is_chunked(weights):
+        from divergia.geometry.chunked import chunked_sample
+
+        sample = chunked_sample(divergence, X, weights)
+    else:
+        sample = Sample(*weighted_stack(as_stack(divergence, X, "X"), weights))
+    return cast_like(find_centroid(divergence, side, sample, region), X)
 
 
-def find_centroid(
-    divergence: Divergence, side: str, points: Floats, weights: Floats, region: Region
-) -> Array:
-    """Do the work of `centroid`, unchecked, for positive weights that sum to 1."""
+def find_centroid(divergence: Divergence, side: str, sample: Sample, region: Region) -> Array:
+    """Do the work of `centroid`, unchecked."""
     while isinstance(divergence, Symmetrized) and divergence.base.symmetric:
         divergence = divergence.base
     if (rule := averaging(divergence, side=side, on=region)) is not None:
-        return rule.centroid(points, weights)
-    if region is None and (points == points[0]).all():
-        return points[0].copy()
-    if isinstance(divergence, JensenShannon) and region in (None, "simplex"):
-        return jensen_shannon_centroid(points, weights, region is not None)
+        return rule.centroid(sample)
+    sample = sample.kept()
     if isinstance(divergence, Linked) and region == "simplex":
-        return linked_centroid(divergence, side, points, weights)
+        return linked_centroid(divergence, side, sample)
+    if region is None and (sample.extent.low == sample.extent.high).all():
+        return sample.extent.low
+    if isinstance(divergence, JensenShannon) and region in (None, "simplex"):
+        return jensen_shannon_centroid(sample, region is not None)
     if isinstance(divergence, AffineInvariant | Stein) and region is None:
-        return _on_spd_manifold(divergence, points, weights)
+        from divergia.geometry.spd_means import affine_invariant_centroid, stein_centroid
+
+        stein = isinstance(divergence, Stein)
+        return stein_centroid(sample) if stein else affine_invariant_centroid(sample)
     if isinstance(divergence, Curved) and region is None:
-        return _curved_centroid(divergence, side, points, weights)
-    return accepted(*minimise(Cost.of(divergence, side, points, weights), region)).point
+        return _curved_centroid(divergence, side, sample)
+    return accepted(*minimise(sample.cost(divergence, side), region)).point
 
 
-def _on_spd_manifold(divergence: Divergence, points: Floats, weights: Floats) -> Array:
-    from divergia.manifolds import SPD
-    from divergia.optimize import frechet_mean, minimize
-
-    manifold = SPD(points.shape[-1])
-    if isinstance(divergence, AffineInvariant):
-        return frechet_mean(points, weights, manifold=manifold, tol=1e-11).x
-    # Stein's cost is unchanged by congruence, so start at the identity, where it is well scaled.
-    root = np.linalg.cholesky(find_centroid(Symmetrized(LogDet()), "right", points, weights, None))
-    whiten = np.linalg.inv(root)
-    whitened = whiten @ points @ whiten.T
-    whitened = (whitened + whitened.mT) / 2
-    cost = Cost.of(divergence, "right", whitened, weights)
-
-    def slope(center: Floats) -> Array:
-        return weighted_sum(weights, np.linalg.inv(whitened + center)) - np.linalg.inv(center) / 2
-
-    found = minimize(cost.value, np.eye(len(root)), manifold=manifold, jac=slope, tol=1e-11).x
-    center = root @ found @ root.T
-    return (center + center.T) / 2
-
-
-def _curved_centroid(divergence: Curved, side: str, points: Floats, weights: Floats) -> Array:
+def _curved_centroid(divergence: Curved, side: str, sample: Sample) -> Array:
     """Search the embedded curve, starting among the data."""
-    base, images = divergence.base, np.asarray(divergence.embedding(points), dtype=float)
-    cost = Cost.of(base, side, images, weights)
-    if (rule := averaging(base, side=side)) is not None:
-        means = [(frame, frame.mean(images, weights)[None]) for frame in rule.frames]
-        cost = Cost(tuple(Pull(f.divergence, f.side, mean, np.ones(1)) for f, mean in means))
-    spaced = np.lexsort(points.T)[np.unique(np.linspace(0, len(points) - 1, 4).astype(int))]
-    curve = Curve(divergence.embedding, start=[weights @ points, *points[spaced]], restarts=4)
+    images = sample.map(partial(_embed, divergence))
+    if (rule := averaging(divergence.base, side=side)) is None:
+        cost = images.cost(divergence.base, side)
+    else:
+        means = zip(rule.frames, images.centroids(*rule.frames), strict=True)
+        cost = Cost(tuple(Pull(f.divergence, f.side, mean[None], np.ones(1)) for f, mean in means))
+    ends = sample.fold(lambda points, _: _ends(points), lambda runs, _: _ends(np.concat(runs)))
+    among = np.unique(np.concat([ends, sample.heaviest(2)]), axis=0)
+    curve = Curve(divergence.embedding, start=[sample.extent.mean, *among], restarts=4)
     return accepted(*minimise(cost, curve)).parameter
+
+
+def _embed(divergence: Curved, points: Floats) -> Floats:
+    return np.asarray(divergence.embedding(points), dtype=float)
+
+
+def _ends(points: Floats) -> Array:
+    """Return the first and the last point in lexicographic order."""
+    return points[np.lexsort(points.T)[[0, -1]]]

@@ -82,6 +82,8 @@ class Cost:
     """The sum of some pulls on one centre."""
 
     pulls: tuple[Pull, ...]
+    # The largest magnitude of each entry of the data, if the pulls do not hold them all.
+    reach: Floats | None = None
 
     @classmethod
     def of(cls, divergence: Divergence, side: str, points: Floats, weights: Floats) -> "Cost":
@@ -108,9 +110,13 @@ class Cost:
         """A point amid the data."""
         return np.mean([weighted_sum(pull.weights, pull.points) for pull in self.pulls], axis=0)
 
+    def admits(self, center: Floats) -> bool:
+        """Rule out the centres that are plainly outside the domain."""
+        return bool(np.isfinite(center).all()) and not (self._on_cone and (center < 0).any())
+
     def value(self, center: Floats) -> float:
         """Return the cost, or +inf outside the domain."""
-        if not np.isfinite(center).all() or (self._on_cone and (center < 0).any()):
+        if not self.admits(center):
             return math.inf
         try:
             if self.domain.name == "spd":
@@ -151,15 +157,17 @@ class Cost:
         """Return, for each entry, a length beside which a step counts as small."""
         if self.domain.name == "spd":
             return np.sqrt(np.outer(center.diagonal(), center.diagonal()))
-        return center if self._on_cone else abs(center) + 0.1 * self._reach
+        return center if self._on_cone else abs(center) + 0.1 * self._lengths
 
     @property
     def _on_cone(self) -> bool:
         return self.domain.name in ("cone", "simplex")
 
     @cached_property
-    def _reach(self) -> Array:
-        reach = np.max([abs(pull.points).max(0) for pull in self.pulls], axis=0)
+    def _lengths(self) -> Array:
+        reach: Array = self.reach
+        if reach is None:
+            reach = np.max([abs(pull.points).max(0) for pull in self.pulls], axis=0)
         return np.where(reach > 0, reach, reach.max() or 1.0)
 
     def _axes(self, steps: Floats) -> Array:

@@ -9,6 +9,8 @@ from divergia._core.validation import as_floats, check_choice, check_nonnegative
 from divergia.divergences import Divergence, as_divergence
 from divergia.divergences.flat import SIDES
 
+NO_WEIGHT = "weights must not all be 0"
+
 
 def as_sided(divergence: Divergence | str, side: str) -> Divergence:
     check_choice(side, "side", SIDES)
@@ -30,21 +32,29 @@ def as_point(divergence: Divergence, point: Array, name: str) -> Floats:
 
 def as_stack(divergence: Divergence, points: Array, name: str) -> Floats:
     stack = as_points(divergence, points, name)
-    if stack.ndim != divergence.domain.ndim + 1 or not len(stack):
+    check_stack_shape(divergence, stack.shape, name)
+    return stack
+
+
+def check_stack_shape(divergence: Divergence, shape: tuple[int, ...], name: str) -> None:
+    if len(shape) != divergence.domain.ndim + 1 or not shape[0]:
         raise ValueError(
             f"{name} must hold one or more points along the first of {divergence.domain.ndim + 1} "
-            f"axes, but its shape is {stack.shape}"
+            f"axes, but its shape is {shape}"
         )
-    return stack
 
 
 def as_amounts(values: Array, count: int, name: str) -> Floats:
     """Return one finite non-negative number for each of `count` points."""
     amounts = as_floats(values, name)
-    if amounts.shape != (count,):
-        raise ValueError(f"{name} must have shape ({count},), one a point, got {amounts.shape}")
+    check_amounts_shape(amounts.shape, count, name)
     check_nonnegative(amounts, name)
     return amounts
+
+
+def check_amounts_shape(shape: tuple[int, ...], count: int, name: str) -> None:
+    if shape != (count,):
+        raise ValueError(f"{name} must have shape ({count},), one a point, got {shape}")
 
 
 def weighted_stack(stack: Floats, weights: Array | None) -> tuple[Floats, Floats]:
@@ -53,11 +63,10 @@ def weighted_stack(stack: Floats, weights: Array | None) -> tuple[Floats, Floats
         return stack, np.full(len(stack), 1 / len(stack))
     shares = as_amounts(weights, len(stack), "weights")
     if not shares.any():
-        raise ValueError("weights must not all be 0")
+        raise ValueError(NO_WEIGHT)
     shares = shares / shares.max()
-    if not shares.all():
-        stack, shares = stack[shares > 0], shares[shares > 0]
-    return stack, shares / shares.sum()
+    shares /= shares.sum()
+    return (stack, shares) if shares.all() else (stack[shares > 0], shares[shares > 0])
 
 
 def cast_like(answer: Floats, given: Array) -> Any:

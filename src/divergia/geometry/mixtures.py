@@ -13,6 +13,7 @@ from divergia.divergences import Divergence, DuallyFlat
 from divergia.geometry.centroids import find_centroid
 from divergia.geometry.frame import Frame, sided
 from divergia.geometry.projection import normalised, rescales_onto_simplex
+from divergia.geometry.sample import Sample
 from divergia.geometry.sets import Region
 
 
@@ -68,8 +69,8 @@ class Mixtures:
 
     def _centroid(self, weights: Floats) -> Array:
         used = weights > 0
-        points, shares = self.points[used], weights[used]
-        return find_centroid(self.divergence, self.side, points, shares, self.region)
+        sample = Sample(self.points[used], weights[used])
+        return find_centroid(self.divergence, self.side, sample, self.region)
 
     def _values(self, center: Floats, rows: Indices | slice = slice(None)) -> Array:
         return sided(self.divergence, self.side, self.points[rows], center)

@@ -20,6 +20,7 @@ from divergia.geometry.projection import (
     unsettled,
     warn_unless,
 )
+from divergia.geometry.sample import Sample
 from divergia.geometry.sets import Region, as_region
 
 
@@ -50,9 +51,9 @@ class Averaging:
         pairs = zip(self.frames, parts, strict=True)
         return self._settle([frame.from_primal(part) for frame, part in pairs])
 
-    def centroid(self, points: Floats, weights: Floats) -> Array:
-        """Do all three steps, for positive weights that sum to 1, and with no overflow."""
-        return self._settle([frame.mean(points, weights) for frame in self.frames])
+    def centroid(self, sample: Sample) -> Array:
+        """Do all three steps, in one pass and with no overflow."""
+        return self._settle(sample.centroids(*self.frames))
 
     @property
     def _ndim(self) -> int:
