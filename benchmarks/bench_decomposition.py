@@ -20,6 +20,7 @@ from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.harness import SETTLE_SECONDS, header, measure, report
+from divergia._core.chunks import as_chunks
 from divergia.decomposition import NMF, DictionaryLearning
 from divergia.decomposition.spd_atoms import Matrices
 
@@ -118,7 +119,9 @@ def adam(matrices, atoms, n_steps, rate=ADAM_RATE):
 
 def spd_dictionary(folder, n_steps):
     matrices = np.load(folder / "eth80.npz")["C"]
-    atoms, _ = Matrices(matrices).start(ATOMS, np.random.RandomState(0))
+    atoms, _ = Matrices(as_chunks(matrices), matrices.shape[1]).start(
+        ATOMS, np.random.default_rng(0)
+    )
     adam(matrices, atoms, n_steps=2)
     theirs, goal = once(lambda: adam(matrices, atoms, n_steps))
 

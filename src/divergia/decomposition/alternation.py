@@ -2,14 +2,22 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from divergia._core.arrays import Floats
-from divergia._core.threads import serial_blas
+from divergia._core.chunks import Chunks
+from divergia.decomposition.dataset import add_up
 from divergia.decomposition.lanes import as_table
-from divergia.decomposition.priors import Penalty, penalty_value
+from divergia.decomposition.multiplicative import Multiplicative, Pace
+from divergia.decomposition.priors import Penalty, penalty_values
+from divergia.decomposition.rows import Rows
+from divergia.decomposition.squares import Squares
+
+# An iteration is a map over rows that ends in small sums, and an update of the table from those.
+Method = Multiplicative | Squares
 
 # Measuring the loss costs as much as an update, so it is done once in this many iterations.
 _STRIDE = 5
@@ -17,35 +25,25 @@ _MOST_MOMENTUM = 0.95
 _LATE_REVIVAL = 1e-4
 
 
-class Pace(NamedTuple):
-    """How boldly to step. With both at 0, an iteration cannot raise the loss."""
+class Pair(NamedTuple):
+    """Two factors, as tables with one column for each component. The codes stay in their chunks."""
 
-    # The share of its last change by which a factor leaps ahead.
-    momentum: float
-    # The share of its row's largest entry to which a growing entry may jump.
-    revival: float
+    codes: Chunks
+    table: Floats
 
 
-class Method(Protocol):
-    """An iteration: a map over blocks of rows that ends in small sums, and an update from those."""
+class Objective(NamedTuple):
+    """The data, and the penalties on each chunk's codes and on the table."""
 
-    penalties: tuple[Penalty, Penalty]
-    # The revival to start with.
-    revival: float
-    # How many iterations go without momentum at first.
-    n_plain: int
-
-    def update_codes(
-        self, codes: Floats, previous: Floats, table: Floats, pace: Pace, measure: bool
-    ) -> tuple[float, Any]: ...
-
-    def update_table(self, table: Floats, previous: Floats, sums: Any, pace: Pace) -> None: ...
+    rows: Chunks
+    on_codes: Chunks
+    on_table: Penalty
 
 
 class Factors(NamedTuple):
-    """The best pair met, as tables with one column for each component."""
+    """The best pair met."""
 
-    codes: Floats
+    codes: Chunks
     table: Floats
     n_iter: int
     converged: bool
@@ -53,10 +51,20 @@ class Factors(NamedTuple):
     history: Floats
 
 
+class _Moving(NamedTuple):
+    """One chunk's side of the iteration."""
+
+    penalty: Penalty
+    codes: Floats
+    previous: Floats
+    # The loss, and the sums that update the table.
+    sums: tuple[Any, ...] = ()
+
+
 def alternate(
     method: Method,
-    codes: Floats,
-    table: Floats,
+    objective: Objective,
+    start: Pair,
     tol: float,
     max_iter: int,
     advance: Callable[[int, float], None],
@@ -65,54 +73,92 @@ def alternate(
 
     A bold step can raise the loss. Then the best pair is restored, and the pace is lowered.
     """
-    pair, previous, best = ([as_table(codes), as_table(table)] for _ in range(3))
+    rows, best = objective.rows, start
+    moving, table, previous = _at_rest(objective, best)
     history: list[float] = []
     limit, run, measured, converged = Pace(_MOST_MOMENTUM, method.revival), 0, 0, False
     # The loss when small entries last had the chance to jump.
     revived_at = 0.0
-    with serial_blas():
-        for n_iter in range(1, max_iter + 1):
-            bold = n_iter > method.n_plain
-            ramp = bold * run / (run + 2)
-            pace, run = Pace(min(ramp, limit.momentum), ramp * limit.revival), run + 1
-            measure = n_iter in (1, max_iter) or n_iter % _STRIDE == 0
-            value, sums = method.update_codes(pair[0], previous[0], pair[1], pace, measure)
-            if measure:
-                value += sum(map(penalty_value, method.penalties, pair))
-                if not history and not math.isfinite(value):
-                    raise ValueError(
-                        "the loss is infinite at the start: the start, or the zeros of a prior's "
-                        "target, leave some entry of the data without a component"
-                    )
-                last = history[-1] if history else math.inf
-                history.append(value if value <= last else last)
-                revived_at = history[-1] if limit.revival > 0 else revived_at
-                span, measured = n_iter - measured, n_iter
-                advance(span, history[-1])
-                if not value <= last:
-                    if not any(limit):
-                        # Plain updates climb only by rounding.
-                        converged = math.isfinite(value)
-                        break
-                    for k in range(2):
-                        pair[k][:] = previous[k][:] = best[k]
-                    limit, run = _slower(limit, pace, lasted=run > 2 * _STRIDE), 0
-                    continue
-                for k in range(2):
-                    best[k][:] = pair[k]
-                limit = limit._replace(momentum=min(1.01 * limit.momentum, _MOST_MOMENTUM))
-                # An exact fit falls by the same share for ever, so its start sets a scale too.
-                negligible = tol * max(value, tol * history[0])
-                if bold and last - value <= span * negligible:
-                    stale = revived_at - value > 100 * negligible
-                    converged = limit.revival == 0 and not stale
-                    if converged:
-                        break
-                    # Revivals may be what holds the loss up, so try without them. After a long
-                    # way without, an entry that is too tiny to move the loss may want to grow.
-                    limit = limit._replace(revival=_LATE_REVIVAL if stale else 0.0)
-            method.update_table(pair[1], previous[1], sums, pace)
-    return Factors(best[0], best[1], n_iter, converged, np.array(history))
+    for n_iter in range(1, max_iter + 1):
+        bold = n_iter > method.n_plain
+        ramp = bold * run / (run + 2)
+        pace, run = Pace(min(ramp, limit.momentum), ramp * limit.revival), run + 1
+        measure = n_iter in (1, max_iter) or n_iter % _STRIDE == 0
+        moving = rows.map(_step, moving, method, table, pace, measure, rows.in_place).keep()
+        value, *sums = moving.map(attrgetter("sums")).reduce(add_up)
+        if measure:
+            value = float(value + penalty_values(objective.on_table, table).sum())
+            if not history and not math.isfinite(value):
+                raise ValueError(
+                    "the loss is infinite at the start: the start, or the zeros of a prior's "
+                    "target, leave some entry of the data without a component"
+                )
+            last = history[-1] if history else math.inf
+            history.append(value if value <= last else last)
+            revived_at = history[-1] if limit.revival > 0 else revived_at
+            span, measured = n_iter - measured, n_iter
+            advance(span, history[-1])
+            if not value <= last:
+                if not any(limit):
+                    # Plain updates climb only by rounding.
+                    converged = math.isfinite(value)
+                    break
+                moving, table, previous = _at_rest(objective, best)
+                limit, run = _slower(limit, pace, lasted=run > 2 * _STRIDE), 0
+                continue
+            best = Pair(moving.map(_copy_codes).keep(), as_table(table))
+            limit = limit._replace(momentum=min(1.01 * limit.momentum, _MOST_MOMENTUM))
+            # An exact fit falls by the same share for ever, so its start sets a scale too.
+            negligible = tol * max(value, tol * history[0])
+            if bold and last - value <= span * negligible:
+                stale = revived_at - value > 100 * negligible
+                converged = limit.revival == 0 and not stale
+                if converged:
+                    break
+                # Revivals may be what holds the loss up, so try without them. After a long
+                # way without, an entry that is too tiny to move the loss may want to grow.
+                limit = limit._replace(revival=_LATE_REVIVAL if stale else 0.0)
+        method.update_table(objective.on_table, table, previous, pace, *sums)
+    return Factors(*best, n_iter, converged, np.array(history))
+
+
+def loss_after_a_step(method: Method, objective: Objective, pair: Pair) -> float:
+    """Return the loss after one plain update of the codes."""
+    moving, table, _ = _at_rest(objective, pair)
+    rows, pace = objective.rows, Pace(0.0, 0.0)
+    moved = rows.map(_step, moving, method, table, pace, True, rows.in_place)
+    return float(moved.map(attrgetter("sums")).reduce(add_up)[0])
+
+
+def _at_rest(objective: Objective, pair: Pair) -> tuple[Chunks, Floats, Floats]:
+    """Return copies of both factors, each with a previous value that is the same."""
+    return pair.codes.map(_resting, objective.on_codes), as_table(pair.table), as_table(pair.table)
+
+
+def _resting(codes: Floats, penalty: Penalty) -> _Moving:
+    return _Moving(penalty, as_table(codes), as_table(codes))
+
+
+def _copy_codes(moving: _Moving) -> Floats:
+    return as_table(moving.codes)
+
+
+def _step(
+    rows: Rows,
+    moving: _Moving,
+    method: Method,
+    table: Floats,
+    pace: Pace,
+    measure: bool,
+    in_place: bool,
+) -> _Moving:
+    penalty, codes, previous, _ = moving
+    if not in_place:
+        codes, previous = as_table(codes), as_table(previous)
+    value, *sums = add_up(method.update_codes(rows, penalty, codes, previous, table, pace, measure))
+    if measure:
+        value += penalty_values(penalty, codes).sum()
+    return _Moving(penalty, codes, previous, (value, *sums))
 
 
 def _slower(limit: Pace, failed: Pace, lasted: bool) -> Pace:

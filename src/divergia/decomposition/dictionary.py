@@ -1,19 +1,28 @@
 """Dictionary learning on distributions and SPD matrices, as a scikit-learn estimator."""
 
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from divergia._core.arrays import Array, Floats, Mask, answer_dtype
+from divergia._core.arrays import Array, Floats, Mask, is_chunked, is_single_precision
+from divergia._core.chunks import Chunks, as_chunks, with_known_shape
 from divergia._core.threads import serial_blas
-from divergia._core.validation import as_count, check_memory, refuse_where
-from divergia.decomposition.estimator import Decomposition
+from divergia._core.validation import (
+    as_count,
+    as_floats,
+    as_generator,
+    check_memory,
+    refuse_chunked,
+    refuse_where,
+)
+from divergia.decomposition.dataset import first_rows
+from divergia.decomposition.estimator import Decomposition, longest
 from divergia.decomposition.histogram_atoms import Histograms, histogram_centers
 from divergia.decomposition.spd_atoms import MATRIX_DIVERGENCE, Matrices, matrix_centers
-from divergia.decomposition.support import Coding, code_with_cap, sparsity
+from divergia.decomposition.support import Coding, code_with_cap, sparsity_of
 from divergia.divergences import KL, Divergence, Hellinger, as_divergence
 
 # Under a cap, choosing the supports and fitting the atoms to them take this many turns at most.
@@ -27,6 +36,7 @@ class DictionaryLearning(Decomposition):
     datum inside the hull of the atoms has a dense code, unless `max_nonzero` forbids it.
 
     Histograms, dense or sparse, are divided by their totals. An empty row gets a code of zeros.
+    If X is a Dask array then so are its codes, and neither is gathered.
 
     Parameters
     ----------
@@ -38,7 +48,7 @@ class DictionaryLearning(Decomposition):
         Stop once an iteration lowers the loss by less than this share of it; for SPD matrices,
         of the loss at the start.
     max_iter : int
-    random_state : int or RandomState, optional
+    random_state : int, Generator or RandomState, optional
     verbose : bool
         Show progress.
 
@@ -86,15 +96,10 @@ class DictionaryLearning(Decomposition):
     def from_components(cls, components: Array, **parameters: Any) -> "DictionaryLearning":
         """Return a model that codes against known atoms. Histograms are divided by their totals."""
         model = cls(**parameters)
-        data, dtype = model._data(components, reset=True)
-        if isinstance(data, Matrices):
-            atoms = data.matrices
-        else:
-            atoms = data.matrix.toarray() ** (2 if data.hellinger else 1)
-            totals = atoms.sum(axis=1)
-            refuse_where(totals == 0, totals, "components", "must each have a positive total")
-        model.components_ = atoms.astype(dtype)
-        model.n_components = model.n_components_ = len(atoms)
+        refuse_chunked(components, "components")
+        data, dtype = model._data(components, reset=True, name="components")
+        model.components_ = data.as_atoms().astype(dtype)
+        model.n_components = model.n_components_ = len(model.components_)
         return model
 
     def fit(self, X: Array, y: None = None) -> "DictionaryLearning":
@@ -106,34 +111,38 @@ class DictionaryLearning(Decomposition):
         """Learn the atoms, and return `transform(X)`."""
         rank, cap = as_count(self.n_components, "n_components"), self._cap()
         data, dtype = self._data(X, reset=True)
-        n_bytes = 64 * rank * (data.count + self.n_features_in_ + rank)
-        check_memory(n_bytes, "DictionaryLearning", "lower n_components")
+        self._check_room(data.chunks, data.n_features, rank)
+
+        def code(atoms: Floats, hint: Chunks | None = None) -> tuple[Chunks, float]:
+            coding = self._code(data, atoms.astype(dtype), hint).keep()
+            return coding.map(attrgetter("codes")), coding.map(_total_loss).reduce(sum)
+
         with self._stopping() as stopping, serial_blas():
-            atoms, codes = data.start(rank, check_random_state(self.random_state))
-            atoms, n_iter, converged = data.learn(atoms, codes, None, stopping)
-            coding = self._code(data, atoms.astype(dtype))
+            atoms, start = data.start(rank, as_generator(self.random_state))
+            atoms, n_iter, converged = data.learn(atoms, start, None, stopping)
+            codes, loss = code(atoms)
+            brief = stopping._replace(max_iter=min(stopping.max_iter, 20))
             for _ in range(_MOST_ROUNDS if cap is not None and cap < rank else 0):
-                supports, before = coding.codes > 0, coding.losses.sum()
-                brief = stopping._replace(max_iter=min(stopping.max_iter, 20))
-                moved, steps, _ = data.learn(atoms, coding.codes, supports, brief)
-                trial, n_iter = self._code(data, moved.astype(dtype), supports), n_iter + steps
-                if trial.losses.sum() < before:
-                    atoms, coding = moved, trial
-                if not trial.losses.sum() < before * (1 - 10 * stopping.tol):
+                supports, before = codes.map(np.greater, 0), loss
+                moved, steps, _ = data.learn(atoms, codes, supports, brief)
+                trial, n_iter = code(moved, supports), n_iter + steps
+                if trial[1] < before:
+                    atoms, (codes, loss) = moved, trial
+                if not trial[1] < before * (1 - 10 * stopping.tol):
                     break
-            self.components_, self.n_components_ = np.ascontiguousarray(atoms, dtype), rank
-            if cap is not None:
+            if cap is not None and cap < rank:
                 # The rounds had their earlier supports to fall back on, which `transform` lacks.
-                coding = self._code(data, self.components_)
-        self.loss_, self.sparsity_ = float(coding.losses.sum()), sparsity(coding.codes)
+                codes, loss = code(atoms)
+        self.components_, self.n_components_ = np.ascontiguousarray(atoms, dtype), rank
+        self.loss_, self.sparsity_ = loss, sparsity_of(codes)
         self._record(n_iter, converged)
-        return coding.codes.astype(dtype)
+        return codes.map(np.ascontiguousarray, dtype).join(dtype, rank)
 
     def transform(self, X: Array) -> Array:
         """Return the codes, with true zeros."""
-        check_is_fitted(self)
-        data, dtype = self._data(X, reset=False)
-        return self._code(data, self.components_).codes.astype(dtype)
+        coding, dtype = self._encode(X)
+        codes = coding.map(attrgetter("codes")).map(np.ascontiguousarray, dtype)
+        return codes.join(dtype, len(self.components_))
 
     def encode(self, X: Array) -> Coding:
         """Return the codes in float64, with each one's loss and certificate.
@@ -141,27 +150,34 @@ class DictionaryLearning(Decomposition):
         Mass in a bin that no atom covers makes a KL loss infinite. The code is then that of the
         remaining bins.
         """
-        check_is_fitted(self)
-        return self._code(self._data(X, reset=False)[0], self.components_)
+        coding, wide = self._encode(X)[0], (len(self.components_),)
+        shapes = {"codes": wide, "losses": (), "gaps": (), "slopes": wide}
+        return Coding._make(
+            coding.map(attrgetter(field)).join(np.float64, *shapes[field])
+            for field in Coding._fields
+        )
 
     def inverse_transform(self, X: Array) -> Array:
         """Return the centre of the atoms under each of the codes X."""
         codes, atoms = self._read_codes(X), self.components_.astype(float)
-        if atoms.ndim == 2:
-            centers = histogram_centers(codes, atoms, self._divergence() == Hellinger())
-        else:
-            totals = codes.sum(axis=1)
-            refuse_where(totals == 0, totals, "codes", "must each have a positive total")
-            centers = matrix_centers(codes, atoms)
-        return centers.astype(answer_dtype(X), copy=False)
+        dtype = np.float32 if is_single_precision(X) else np.float64
+        centers = codes.map(_centers, atoms, self._divergence() == Hellinger(), dtype)
+        return centers.join(dtype, *atoms.shape[1:])
 
     def _cap(self) -> int | None:
         return None if self.max_nonzero is None else as_count(self.max_nonzero, "max_nonzero")
 
-    def _code(self, data: Histograms | Matrices, atoms: Floats, hint: Mask | None = None) -> Coding:
-        with serial_blas():
-            coder = partial(data.code, np.ascontiguousarray(atoms, float))
-            return code_with_cap(coder, data.count, self._cap(), hint)
+    def _encode(self, X: Array) -> tuple[Chunks, Any]:
+        check_is_fitted(self)
+        data, dtype = self._data(X, reset=False)
+        self._check_room(data.chunks, data.n_features, len(self.components_))
+        return self._code(data, self.components_), dtype
+
+    def _code(
+        self, data: Histograms | Matrices, atoms: Floats, hint: Chunks | None = None
+    ) -> Chunks:
+        chunks, atoms = data.chunks, np.ascontiguousarray(atoms, float)
+        return chunks.map(_code_chunk, first_rows(chunks), hint, data.code, atoms, self._cap())
 
     def _divergence(self) -> Divergence:
         chosen = as_divergence(self.divergence)
@@ -172,21 +188,44 @@ class DictionaryLearning(Decomposition):
             )
         return chosen
 
-    def _data(self, X: Array, *, reset: bool) -> tuple[Histograms | Matrices, Any]:
+    def _data(self, X: Array, *, reset: bool, name: str = "X") -> tuple[Histograms | Matrices, Any]:
         chosen = self._divergence()
         if chosen != MATRIX_DIVERGENCE:
             if getattr(X, "ndim", 2) == 3:
                 raise ValueError("for a stack of SPD matrices, pass divergence=symmetrized:log-det")
-            matrix, dtype = self._read(X, reset=reset)
-            return Histograms(matrix, chosen == Hellinger()), dtype
-        if np.ndim(X) != 3 or len(X) == 0:
-            raise ValueError(f"X must be a stack of matrices, (count, n, n); got {np.shape(X)}")
-        matrices = chosen.validate(X, "X")
-        if reset:
-            self.n_features_in_ = matrices.shape[1]
-        elif matrices.shape[1:] != self.components_.shape[1:]:
+            matrices, dtype = self._read(X, reset=reset, name=name)
+            return Histograms(matrices, self.n_features_in_, chosen == Hellinger()), dtype
+        stack = with_known_shape(X) if is_chunked(X) else as_floats(X, name)
+        if stack.ndim != 3 or 0 in stack.shape or stack.shape[1] != stack.shape[2]:
             raise ValueError(
-                f"X holds matrices of shape {matrices.shape[1:]}, but the atoms have shape "
+                f"{name} must be a stack of matrices, (count, n, n); got {stack.shape}"
+            )
+        chunks, n = as_chunks(stack), stack.shape[1]
+        check_memory(64 * longest(chunks) * n * n, f"working on {name}", "pass a Dask array")
+        if reset:
+            self.n_features_in_ = n
+        elif stack.shape[1:] != self.components_.shape[1:]:
+            raise ValueError(
+                f"X holds matrices of shape {stack.shape[1:]}, but the atoms have shape "
                 f"{self.components_.shape[1:]}"
             )
-        return Matrices(matrices), answer_dtype(X)
+        return Matrices(chunks, n, name), np.float32 if is_single_precision(X) else np.float64
+
+
+def _code_chunk(
+    chunk: Any, first: int, hint: Mask | None, code: Any, atoms: Floats, cap: int | None
+) -> Coding:
+    with serial_blas():
+        return code_with_cap(partial(code, chunk, first, atoms), chunk.shape[0], cap, hint)
+
+
+def _total_loss(coding: Coding) -> float:
+    return float(coding.losses.sum())
+
+
+def _centers(codes: Floats, atoms: Floats, hellinger: bool, dtype: Any) -> Array:
+    if atoms.ndim == 2:
+        return histogram_centers(codes, atoms, hellinger).astype(dtype, copy=False)
+    peaks = codes.max(axis=1)
+    refuse_where(peaks == 0, peaks, "codes", "must each have a positive total")
+    return matrix_centers(codes, atoms).astype(dtype, copy=False)

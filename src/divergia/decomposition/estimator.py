@@ -1,5 +1,6 @@
 """What the two estimators share."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +11,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from divergia._core.arrays import Array, Floats
+from divergia._core.arrays import Array, Floats, Indices, is_chunked
+from divergia._core.chunks import Chunks, as_chunks, with_known_shape
 from divergia._core.progress import progress
-from divergia._core.validation import as_count, as_floats, as_number, check_nonnegative
+from divergia._core.validation import as_count, as_floats, as_number, check_memory
+from divergia.decomposition.compression import check_copy, compress, masked_as_nan
+from divergia.decomposition.dataset import as_nonnegative
 from divergia.decomposition.factorization import Stopping
-from divergia.decomposition.rows import compress
 
 _WORST_RESIDUAL = 1e-6
 
@@ -23,6 +26,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     """A transformer from non-negative rows to their codes."""
 
     components_: Array
+    n_components: int
+    n_features_in_: int
     tol: Any
     max_iter: int
     verbose: bool
@@ -37,29 +42,48 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     def _n_features_out(self) -> int:
         return len(self.components_)
 
-    def _read(self, X: Array, *, reset: bool) -> tuple[Any, Any]:
-        """Check a matrix. Return its compressed copy, and the type of the answers."""
-        if np.ma.isMaskedArray(X):
-            X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
-        X = validate_data(
-            self,
-            X,
-            reset=reset,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=not self.__sklearn_tags__().input_tags.allow_nan,
-        )
-        return compress(X), X.dtype
+    def _read(self, X: Array, *, reset: bool, name: str = "X") -> tuple[Chunks, Any]:
+        """Check a matrix. Return its compressed chunks, and the type of the answers."""
+        if is_chunked(X):
+            X = with_known_shape(X)
+            if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"{name} must be a matrix of real numbers with some rows and columns, but has "
+                    f"shape {X.shape} and type {X.dtype}"
+                )
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        elif hasattr(X, "to_dask_array"):
+            raise ValueError(f"{name} is a Dask table; pass {name}.to_dask_array(lengths=True)")
+        else:
+            check_copy(X, name)
+            X = validate_data(
+                self,
+                masked_as_nan(X),
+                reset=reset,
+                accept_sparse="csr",
+                dtype=[np.float64, np.float32],
+                ensure_all_finite=False,
+            )
+        allow_nan = name == "X" and self.__sklearn_tags__().input_tags.allow_nan
+        dtype = np.float32 if X.dtype == np.float32 else np.float64
+        return as_chunks(X).map(compress, name, allow_nan), dtype
 
-    def _read_codes(self, codes: Array) -> Floats:
+    def _read_codes(self, codes: Array) -> Chunks:
         check_is_fitted(self)
-        array = as_floats(codes, "codes")
+        array = with_known_shape(codes) if is_chunked(codes) else as_floats(codes, "codes")
         if array.ndim != 2 or array.shape[1] != len(self.components_):
             raise ValueError(
                 f"codes must have shape (n_samples, {len(self.components_)}), got {array.shape}"
             )
-        check_nonnegative(array, "codes")
-        return array
+        chunks = as_chunks(array)
+        n_bytes = 16 * longest(chunks) * self.components_[0].size
+        check_memory(n_bytes, "inverse_transform", "pass fewer rows at a time, or a Dask array")
+        return chunks.map(as_nonnegative, "codes")
+
+    def _check_room(self, chunks: Chunks, n_features: int, rank: int) -> None:
+        """Refuse factors that cannot fit. Under Dask, only one chunk's codes need to."""
+        n_bytes = 64 * max(rank, 8) * (longest(chunks) + n_features + rank)
+        check_memory(n_bytes, type(self).__name__, "lower n_components, or pass a Dask array")
 
     @contextmanager
     def _stopping(self) -> Iterator[Stopping]:
@@ -73,14 +97,19 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
             warn(f"the loss was still falling at max_iter={self.max_iter}; raise that, or tol")
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, ConvergenceWarning, stacklevel=4)
+def longest(chunks: Chunks) -> int:
+    return int(np.diff(chunks.bounds).max())
 
 
-def warn_of_unsettled(residuals: Floats) -> None:
-    """Warn if any code is far from stationary."""
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    """Warn the user, even from a Dask worker."""
+    getattr(sys.modules.get("distributed"), "warn", warnings.warn)(message, category, stacklevel=4)
+
+
+def warn_of_unsettled(residuals: Floats, numbers: Indices) -> None:
+    """Warn if any code is far from stationary. `numbers` are those of their rows."""
     if count := int((~(residuals <= _WORST_RESIDUAL)).sum()):
         warn(
             f"{count} of {len(residuals)} codes missed their tolerance; the worst, in row "
-            f"{residuals.argmax()}, has residual {residuals.max():.2g}"
+            f"{numbers[residuals.argmax()]}, has residual {residuals.max():.2g}"
         )

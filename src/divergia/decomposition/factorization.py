@@ -2,18 +2,36 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from divergia._core.arrays import Floats, Mask
-from divergia.decomposition.alternation import Factors, Method, Pace, alternate
+from divergia._core.arrays import Array, Floats, Mask
+from divergia._core.chunks import Chunks
+from divergia.decomposition.alternation import (
+    Factors,
+    Method,
+    Objective,
+    Pair,
+    alternate,
+    loss_after_a_step,
+)
+from divergia.decomposition.columns import solve_columns
+from divergia.decomposition.dataset import (
+    Dataset,
+    as_rows,
+    empty_lines,
+    empty_rows,
+    per_row,
+    power_of_four,
+)
 from divergia.decomposition.lanes import as_table
 from divergia.decomposition.loss import Loss, as_loss
 from divergia.decomposition.multiplicative import FLOOR, Multiplicative
 from divergia.decomposition.newton import Solution, solve_rows
-from divergia.decomposition.priors import Prior, as_penalty
-from divergia.decomposition.rows import Rows, as_rows, check_zeros, power_of_four
+from divergia.decomposition.priors import Penalty, Prior, as_penalty
+from divergia.decomposition.rows import Rows
 from divergia.decomposition.squares import Squares
 
 _KL_STEPS = 25
@@ -39,84 +57,124 @@ def true_loss(values: Any, rows: Rows, loss: Loss) -> Any:
     return np.where(values == 0, 0.0, loss.scale * values * root * root)
 
 
+def cut_prior(prior: Prior | None, chunks: Chunks, rank: int) -> Chunks | Prior | None:
+    """Give each chunk its own prior on the codes, if the target differs from row to row."""
+    if not isinstance(prior, Prior):
+        return prior
+    target, shape = per_row(chunks, prior.target, "target"), (chunks.bounds[-1], rank)
+    if target.ndim != 2 or len(target) == 1:
+        return prior
+    if target.shape not in (shape, (shape[0], 1)):
+        raise ValueError(
+            f"a prior's target has shape {target.shape}, but its factor has shape {shape}"
+        )
+    return chunks.beside(target).map(_with_target, replace(prior, target=1.0))
+
+
+def _with_target(target: Array, prior: Prior) -> Prior:
+    return replace(prior, target=target)
+
+
 def factorize(
-    rows: Rows,
+    data: Dataset,
     loss: Loss,
-    start: tuple[Floats, Floats],
+    start: tuple[Chunks, Floats],
     stopping: Stopping,
     *,
-    priors: tuple[Prior | None, Prior | None] = (None, None),
-    allowed: Mask | None = None,
+    priors: tuple[Chunks | Prior | None, Prior | None] = (None, None),
+    allowed: Chunks | None = None,
     spherical: bool = False,
 ) -> Factors:
-    """Fit both factors. They, like `start`, are in units of sqrt(rows.unit).
+    """Fit both factors. They, like `start`, are in units of the root of the data's unit.
 
-    `allowed` marks the entries of the codes that may be positive.
+    `allowed` marks the entries of the codes that may be positive. The codes come back padded.
     """
-    rank = start[0].shape[1]
-    masks = [_mask(empty, rank) for empty in check_zeros(rows, loss, spare_columns=True)]
-    masks[0] = masks[0] if allowed is None else masks[0] & allowed
-    units: dict[str, Any] = {
-        "unit": math.sqrt(rows.unit),
-        "log_loss_unit": log_loss_unit(rows, loss),
-    }
-    penalties = (
-        as_penalty(priors[0], masks[0], rows.n_rows, **units),
-        as_penalty(priors[1], masks[1], rows.n_columns, transposed=True, **units),
+    form, (codes, table), rank = data.form, (start[0].keep(), start[1]), start[1].shape[1]
+    free, empty = priors == (None, None), empty_lines(data, loss)
+    units = math.sqrt(form.unit), log_loss_unit(form, loss)
+    objective = Objective(
+        data.rows,
+        codes.map(_penalty, priors[0], empty[0], allowed, units).keep(),
+        _penalty(table, priors[1], empty[1], None, units, transposed=True),
     )
-    method: Method = Multiplicative(rows, loss, penalties)
-    if rows.implicit and loss.degree == 2:
-        method = Squares(rows, rank, penalties, spherical)
-    if priors == (None, None):
+    method: Method = Multiplicative(loss)
+    if form.implicit and loss.degree == 2:
+        method = Squares(rank, spherical)
+    totals, peaks = codes.map(_column_sizes).reduce(_merge_sizes)
+    split = np.ones(rank)
+    if free:
         # Floors and revivals compare components, so give each the same split between its factors.
-        means = [factor.mean(axis=0) + 1e-150 for factor in start]
-        split = np.sqrt(means[1]) / np.sqrt(means[0])
-        start = start[0] * split, start[1] / split
-    codes, table = (
-        np.maximum(factor, FLOOR * factor.max()) * penalty.allowed[:, :rank]
-        for factor, penalty in zip(start, penalties, strict=True)
+        split = np.sqrt(table.mean(axis=0) + 1e-150) / np.sqrt(totals / data.shape[0] + 1e-150)
+    pair = Pair(
+        codes.map(_floored, objective.on_codes, split, (peaks * split).max()),
+        _floored(table, objective.on_table, 1 / split, (table / split).max()),
     )
-    if loss.degree < 1 and priors == (None, None):
-        codes, table = _improved_by_kl(method, rows, codes, table)
+    if loss.degree < 1 and free:
+        pair = _improved_by_kl(method, objective, pair)
 
     def advance(steps: int, value: float) -> None:
-        stopping.advance(steps, loss=float(true_loss(value, rows, loss)))
+        stopping.advance(steps, loss=float(true_loss(value, form, loss)))
 
-    found = alternate(method, codes, table, stopping.tol, stopping.max_iter, advance)
+    found = alternate(method, objective, pair, stopping.tol, stopping.max_iter, advance)
     table = found.table
     if priors[1] is not None:
         # An exact half-step puts the zeros of the components where the prior wants them.
-        columns = as_rows(rows.matrix().T.tocsr(), rows.weights.T, loss)
-        table = solve_rows(columns, loss, penalties[1], found.codes, rank, start=table).codes
-    history = true_loss(found.history, rows, loss)
-    return found._replace(codes=found.codes[:, :rank], table=table[:, :rank], history=history)
+        table = solve_columns(data, loss, objective.on_table, found.codes, table, rank)
+    return found._replace(table=table[:, :rank], history=true_loss(found.history, form, loss))
 
 
-def _improved_by_kl(
-    method: Method, rows: Rows, codes: Floats, table: Floats
-) -> tuple[Floats, Floats]:
+def _penalty(
+    factor: Floats,
+    prior: Prior | None,
+    empty: Mask,
+    allowed: Mask | None,
+    units: tuple[float, float],
+    transposed: bool = False,
+) -> Penalty:
+    mask = _mask(empty, allowed, factor.shape[1])
+    return as_penalty(
+        prior, mask, len(factor), unit=units[0], log_loss_unit=units[1], transposed=transposed
+    )
+
+
+def _mask(empty: Mask, allowed: Mask | None, rank: int) -> Mask:
+    mask = np.repeat(~empty[:, None] if empty.any() else np.ones((1, 1), bool), rank, axis=1)
+    return mask if allowed is None else mask & allowed
+
+
+def _column_sizes(codes: Floats) -> tuple[Array, Array]:
+    return codes.sum(axis=0), codes.max(axis=0)
+
+
+def _merge_sizes(parts: list[tuple[Floats, Floats]]) -> tuple[Array, Array]:
+    totals, peaks = zip(*parts, strict=True)
+    return np.sum(totals, axis=0), np.max(peaks, axis=0)
+
+
+def _floored(factor: Floats, penalty: Penalty, scales: Floats, peak: float) -> Floats:
+    return as_table(np.maximum(factor * scales, FLOOR * peak) * penalty.allowed[:, : len(scales)])
+
+
+def _improved_by_kl(method: Method, objective: Objective, start: Pair) -> Pair:
     """Return a start after some iterations under KL, unless it was better as it stood.
 
     Those cost half as much as under a loss of lower degree, and small entries can jump further.
     """
 
-    def after_a_step(pair: tuple[Floats, Floats]) -> float:
-        moving, previous, fixed = map(as_table, (pair[0], *pair))
-        return method.update_codes(moving, previous, fixed, Pace(0.0, 0.0), True)[0]
-
-    counts = rows._replace(implicit=rows.plain, expand=rows.expand and not rows.plain)
-    under_kl = Multiplicative(counts, as_loss("kl", "right"), method.penalties)
-    found = alternate(under_kl, codes, table, 0.0, _KL_STEPS, lambda steps, value: None)
-    # What KL has all but zeroed would take the other loss very many steps to bring back.
-    lifted_codes, lifted_table = (
-        np.maximum(factor, 1e-3 * factor.max(axis=1, keepdims=True)) * (factor > 0)
-        for factor in (found.codes, found.table)
-    )
-    return min((codes, table), (lifted_codes, lifted_table), key=after_a_step)
+    counts = objective._replace(rows=objective.rows.map(_as_counts))
+    under_kl = Multiplicative(as_loss("kl", "right"))
+    found = alternate(under_kl, counts, start, 0.0, _KL_STEPS, lambda steps, value: None)
+    pairs = start, Pair(found.codes.map(_lifted), _lifted(found.table))
+    return min(pairs, key=lambda pair: loss_after_a_step(method, objective, pair))
 
 
-def _mask(empty: Mask, rank: int) -> Mask:
-    return np.repeat(~empty[:, None] if empty.any() else np.ones((1, 1), bool), rank, axis=1)
+def _as_counts(rows: Rows) -> Rows:
+    return rows._replace(implicit=rows.plain, expand=rows.expand and not rows.plain)
+
+
+def _lifted(factor: Floats) -> Array:
+    """What KL has all but zeroed would take another loss very many steps to bring back."""
+    return np.maximum(factor, 1e-3 * factor.max(axis=1, keepdims=True)) * (factor > 0)
 
 
 def encode(
@@ -138,14 +196,13 @@ def encode(
         matrix, components = matrix[:, covered], components[:, covered]
         weights = weights[:, covered] if weights.shape[1] == covered.size else weights
     rows = as_rows(matrix, weights, loss)
-    mask = _mask(check_zeros(rows, loss, spare_columns=False)[0], rank)
     # Each component is scaled by itself, unless a prior ties their scales together.
     peaks = components.max(axis=1, initial=0.0)
-    sizes = np.array([power_of_four(peak if prior is None else peaks.max()) for peak in peaks])
+    sizes = power_of_four(peaks if prior is None else np.full(rank, peaks.max()))
     units = rows.unit / sizes
     penalty = as_penalty(
         prior,
-        mask if allowed is None else mask & allowed,
+        _mask(empty_rows(rows, loss), allowed, rank),
         rows.n_rows,
         unit=units[0],
         log_loss_unit=log_loss_unit(rows, loss),

@@ -13,10 +13,11 @@ from divergia._core.validation import (
     check_nonnegative,
     refuse_where,
 )
+from divergia.decomposition.compression import compress
+from divergia.decomposition.dataset import UNWEIGHTED
 from divergia.decomposition.factorization import encode
 from divergia.decomposition.loss import as_loss
 from divergia.decomposition.priors import Prior
-from divergia.decomposition.rows import compress
 from divergia.divergences import Beta, Divergence, as_divergence
 
 
@@ -92,7 +93,7 @@ def half_step(
         refuse_where(data == 0, data, "D", rule)
     loss = as_loss(beta, "left")
     found = encode(
-        compress(data), np.ones((1, 1)), loss, basis, prior=prior, tol=1e-11, max_iter=max_iter
+        compress(data), UNWEIGHTED, loss, basis, prior=prior, tol=1e-11, max_iter=max_iter
     )
     factor, generator = found.codes, Beta(2 - prior.index)
     model, target = factor @ basis, prior.spread(factor.shape)

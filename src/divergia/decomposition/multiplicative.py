@@ -5,7 +5,7 @@ the components. After Hien, Leplat and Gillis, "Block majorization minimization 
 extrapolation and application to beta-NMF" (arXiv 2401.06646).
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from divergia._core import scalar
 from divergia._core.arrays import Floats
 from divergia._core.compilation import lean_kernel
 from divergia._core.threads import map_blocks
-from divergia.decomposition.alternation import Pace
 from divergia.decomposition.lanes import combine, row_loop, scatter, zero_table
 from divergia.decomposition.loss import Entries, Loss, fill_model, fill_slopes, raise_to, row_loss
 from divergia.decomposition.priors import Penalty, RowPenalty, balance, penalty_of_row
@@ -21,6 +20,15 @@ from divergia.decomposition.rows import Rows, load_row
 
 # While iterating, no entry falls below this share of its row's largest: 0 could never grow again.
 FLOOR = 1e-16
+
+
+class Pace(NamedTuple):
+    """How boldly to step. With both at 0, an iteration cannot raise the loss."""
+
+    # The share of its last change by which a factor leaps ahead.
+    momentum: float
+    # The share of its row's largest entry to which a growing entry may jump.
+    revival: float
 
 
 @row_loop
@@ -113,17 +121,24 @@ class Multiplicative:
 
     n_plain = 0
 
-    def __init__(self, rows: Rows, loss: Loss, penalties: tuple[Penalty, Penalty]) -> None:
-        self.rows, self.loss, self.penalties = rows, loss, penalties
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
         # Below degree 1 the small entries of the data weigh most, and a long jump swamps them.
         self.revival = 0.2 if loss.degree >= 1 else 1e-3
 
     def update_codes(
-        self, codes: Floats, previous: Floats, table: Floats, pace: Pace, measure: bool
-    ) -> tuple[float, Any]:
-        """Update every code. Return their loss if asked to `measure`, and the sums over rows."""
-        rows, width = self.rows, table.shape[1]
-        fixed = rows, self.loss, self.penalties[0], table, column_totals(rows, table)
+        self,
+        rows: Rows,
+        penalty: Penalty,
+        codes: Floats,
+        previous: Floats,
+        table: Floats,
+        pace: Pace,
+        measure: bool,
+    ) -> list[tuple[float, Floats, Floats]]:
+        """Update every code. Return each block's loss, if asked to `measure`, and its sums."""
+        width = table.shape[1]
+        fixed = rows, self.loss, penalty, table, column_totals(rows, table)
 
         def block(start: int, stop: int) -> tuple[float, Floats, Floats]:
             pull = zero_table(*table.shape)
@@ -132,17 +147,14 @@ class Multiplicative:
             moving = codes[start:stop], previous[start:stop], pace
             return _pass(start, *fixed, *moving, measure, *room, pull, push), pull, push
 
-        (value, pull, push), *others = rows.map(block, width / 5)
-        for other in others:
-            value += other[0]
-            pull += other[1]
-            push += other[2]
-        return value, (pull, push)
+        return rows.map(block, width / 5)
 
-    def update_table(self, table: Floats, previous: Floats, sums: Any, pace: Pace) -> None:
+    def update_table(
+        self, penalty: Penalty, table: Floats, previous: Floats, pace: Pace, *sums: Floats
+    ) -> None:
         """Update the components from the sums, and leap ahead."""
-        cost = table.shape[1] * (200 if self.penalties[1].strength else 1)
-        fixed = self.loss.s, self.loss.t, self.penalties[1]
+        cost = table.shape[1] * (200 if penalty.strength else 1)
+        fixed = self.loss.s, self.loss.t, penalty
         map_blocks(_update_table, len(table), cost, *fixed, table, previous, pace, *sums)
 
 

@@ -43,7 +43,7 @@ class Solution(NamedTuple):
     n_iter: Indices
 
 
-class _Problem(NamedTuple):
+class Problem(NamedTuple):
     loss: Loss
     table: Floats
     totals: Floats
@@ -65,6 +65,16 @@ class _Room(NamedTuple):
     gradient: Floats
 
 
+def as_problem(
+    rows: Rows, loss: Loss, table: Floats, rank: int, tol: float = 0.0, max_iter: int = 0
+) -> Problem:
+    """Work out what the problems of all rows share."""
+    with serial_blas():
+        hessian = table.T @ table if rows.implicit and loss.degree == 2 else np.empty((0, 0))
+        totals = column_totals(rows, table)
+    return Problem(loss, table, totals, hessian, np.arange(rank, dtype=np.int32), tol, max_iter)
+
+
 def solve_rows(
     rows: Rows,
     loss: Loss,
@@ -83,12 +93,7 @@ def solve_rows(
     )
     if start is not None:
         out.codes[:, : start.shape[1]] = start
-    shared = rows.implicit and loss.degree == 2
-    with serial_blas():
-        hessian = table.T @ table if shared else np.empty((0, 0))
-        totals = column_totals(rows, table)
-    components = np.arange(rank, dtype=np.int32)
-    problem = _Problem(loss, table, totals, hessian, components, tol, max_iter)
+    problem = as_problem(rows, loss, table, rank, tol, max_iter)
 
     def block(first: int, last: int) -> None:
         room = _Room(
@@ -112,7 +117,7 @@ def _solve_block(
     first: int,
     last: int,
     rows: Rows,
-    problem: _Problem,
+    problem: Problem,
     penalty: Penalty,
     cold: bool,
     room: _Room,
@@ -127,7 +132,7 @@ def _solve_block(
 
 
 @row_loop
-def _warm_up(problem: _Problem, own: RowPenalty, room: _Room, n: int, code: Floats) -> None:
+def _warm_up(problem: Problem, own: RowPenalty, room: _Room, n: int, code: Floats) -> None:
     """Start from equal entries that match the row's total, and take a few cheap updates."""
     row = room.row
     combine(problem.table, row.columns, n, row.weights, room.proposal)
@@ -146,16 +151,16 @@ def _warm_up(problem: _Problem, own: RowPenalty, room: _Room, n: int, code: Floa
 
 
 @row_loop
-def _measure(problem: _Problem, room: _Room, n: int, code: Floats) -> float:
+def measure(problem: Problem, row: Entries, sums: Floats, n: int, code: Floats) -> float:
     """Fill in the model and the sums of slopes at `code`, and return its loss."""
-    loss, row, table = problem.loss, room.row, problem.table
-    sum_slopes(loss, table, problem.totals, code, row, n, room.sums)
+    loss, table = problem.loss, problem.table
+    sum_slopes(loss, table, problem.totals, code, row, n, sums)
     if len(problem.hessian) == 0:
         return row_loss(loss, row, n, unlisted_total(problem.totals, code, n, len(table)))
-    combine(problem.hessian, problem.components, len(problem.components), code, room.sums[1])
+    combine(problem.hessian, problem.components, len(problem.components), code, sums[1])
     value = unlisted = 0.0
     for k in range(len(code)):
-        unlisted += code[k] * room.sums[1, k]
+        unlisted += code[k] * sums[1, k]
     for e in range(n):
         value += (row.x[e] - row.model[e]) ** 2
         unlisted -= row.model[e] ** 2
@@ -172,7 +177,7 @@ def _prior_value(penalty: Penalty, own: RowPenalty, code: Floats) -> float:
 
 @row_loop
 def _violation(
-    problem: _Problem, own: RowPenalty, room: _Room, code: Floats, slopes: Floats
+    problem: Problem, own: RowPenalty, room: _Room, code: Floats, slopes: Floats
 ) -> tuple[float, float]:
     """Fill `slopes`. Return how far `code` is from stationary, and the size of the loss's terms.
 
@@ -202,7 +207,7 @@ def _violation(
 
 @row_loop
 def _propose(
-    problem: _Problem,
+    problem: Problem,
     own: RowPenalty,
     room: _Room,
     n: int,
@@ -274,7 +279,7 @@ def _collapses(loss: Loss, room: _Room, n: int) -> bool:
 
 @view
 def _descend(
-    problem: _Problem,
+    problem: Problem,
     own: RowPenalty,
     penalty: Penalty,
     room: _Room,
@@ -289,7 +294,7 @@ def _descend(
     polished = pruned = own.strength > 0 or problem.max_iter == 0
     # Each turn measures one trial point, and either backs away from it or steps on from it.
     while True:
-        value = _measure(problem, room, n, code)
+        value = measure(problem, room.row, room.sums, n, code)
         total = value + _prior_value(penalty, own, code)
         if trials > 0 and (
             not total <= bound + 1e-4 * share * descent or _collapses(problem.loss, room, n)
@@ -312,7 +317,7 @@ def _descend(
                 return value, violation, n_iter
             # Keep those zeros only if the point is still stationary.
             pruned, trials = True, 0
-            value = _measure(problem, room, n, code)
+            value = measure(problem, room.row, room.sums, n, code)
             violation, size = _violation(problem, own, room, code, slopes)
             if violation <= problem.tol and value < math.inf:
                 return value, violation, n_iter
@@ -346,7 +351,7 @@ def _has_crumbs(room: _Room, code: Floats, size: float) -> bool:
 
 
 @row_loop
-def _prune(problem: _Problem, room: _Room, code: Floats, size: float) -> bool:
+def _prune(problem: Problem, room: _Room, code: Floats, size: float) -> bool:
     """Zero the entries that are within the tolerance of 0, and say whether there were any."""
     found = False
     for k in range(len(code)):

@@ -1,30 +1,33 @@
 """Non-negative matrix factorisation as a scikit-learn estimator."""
 
 import math
-import warnings
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from divergia._core.arrays import Array, Floats, Mask, answer_dtype
+from divergia._core.arrays import Array, Floats, Indices, is_single_precision
+from divergia._core.chunks import Chunks
 from divergia._core.threads import serial_blas
-from divergia._core.validation import (
-    as_count,
-    as_floats,
-    check_choice,
-    check_memory,
-    check_nonnegative,
+from divergia._core.validation import as_count, as_generator, check_choice, refuse_chunked
+from divergia.decomposition.dataset import (
+    Dataset,
+    as_dataset,
+    as_nonnegative,
+    as_rows,
+    as_weights,
+    count_observed,
+    first_rows,
+    per_row,
 )
-from divergia.decomposition.estimator import Decomposition, warn_of_unsettled
-from divergia.decomposition.factorization import encode, factorize, true_loss
+from divergia.decomposition.estimator import Decomposition, warn, warn_of_unsettled
+from divergia.decomposition.factorization import cut_prior, encode, factorize, true_loss
 from divergia.decomposition.lanes import as_table
-from divergia.decomposition.loss import as_loss
+from divergia.decomposition.loss import Loss, as_loss
 from divergia.decomposition.multiplicative import FLOOR
-from divergia.decomposition.newton import Solution, solve_rows
+from divergia.decomposition.newton import solve_rows
 from divergia.decomposition.priors import Prior, as_penalty
-from divergia.decomposition.rows import Rows, as_rows, as_weights, unobserved
 from divergia.decomposition.starts import STARTS, starting_factors
 from divergia.divergences import Divergence
 
@@ -35,6 +38,8 @@ class NMF(Decomposition):
     D is a beta or an alpha divergence, entry by entry. X may be dense or sparse, and NaN marks a
     missing entry. The fit finds a local minimum. W is then solved exactly for the final H, so it
     has true zeros, and `fit_transform(X)` is `fit(X).transform(X)`.
+
+    If X is a Dask array then so is W, and neither is gathered.
 
     Parameters
     ----------
@@ -50,7 +55,7 @@ class NMF(Decomposition):
     tol : float
         Stop once an iteration lowers the loss by less than this share of it.
     max_iter : int
-    random_state : int or RandomState, optional
+    random_state : int, Generator or RandomState, optional
     verbose : bool
         Show progress.
 
@@ -112,9 +117,10 @@ class NMF(Decomposition):
         array([[2., 0.]])
         """
         model = cls(**parameters)
-        matrix, dtype = model._read(components, reset=True)
+        refuse_chunked(components, "components")
+        chunks, dtype = model._read(components, reset=True, name="components")
+        (matrix,) = chunks.collect()
         model.components_ = matrix.toarray().astype(dtype)
-        check_nonnegative(model.components_, "components")
         model.n_components = model.n_components_ = matrix.shape[0]
         return model
 
@@ -133,38 +139,31 @@ class NMF(Decomposition):
         `weights` has the shape of X, or is one column or one row of that; 0 means missing.
         W and H are the start, for init="custom".
         """
-        loss, rank = (
-            as_loss(self.divergence, self.side),
-            as_count(self.n_components, "n_components"),
-        )
-        matrix, dtype = self._read(X, reset=True)
-        weights = as_weights(weights, matrix.shape, X)
-        check_memory(64 * rank * (sum(matrix.shape) + rank), "NMF", "lower n_components")
-        rows = as_rows(matrix, weights, loss)
-        unseen = unobserved(rows)
-        if unseen[0].all():
-            raise ValueError("every entry of X is missing, or has weight 0")
-        _warn_of_unobserved(unseen[1], "column")
+        loss = as_loss(self.divergence, self.side)
+        rank = as_count(self.n_components, "n_components")
+        matrices, dtype = self._read(X, reset=True)
+        self._check_room(matrices, self.n_features_in_, rank)
+        weights = as_weights(weights, X, matrices, self.n_features_in_)
+        priors = cut_prior(self.prior_W, matrices, rank), self.prior_H
         with self._stopping() as stopping, serial_blas():
-            priors = self.prior_W, self.prior_H
-            found = factorize(rows, loss, self._start(rows, rank, W, H), stopping, priors=priors)
-        table, unit = found.table, math.sqrt(rows.unit)
+            data = as_dataset(matrices, weights, self.n_features_in_, loss)
+            if not data.form.plain:
+                counts = data.rows.map(count_observed, 0).reduce(sum)
+                if not counts.any():
+                    raise ValueError("every entry of X is missing, or has weight 0")
+                _warn_of_unobserved(counts, "column")
+            found = factorize(data, loss, self._start(data, rank, W, H), stopping, priors=priors)
+        table, unit = found.table, math.sqrt(data.form.unit)
         if self.prior_H is None:
             table = np.where(table > FLOOR * table.max(axis=1, keepdims=True), table, 0.0)
         self.components_ = np.ascontiguousarray(unit * table.T, dtype)
         self.n_components_, self.loss_curve_ = rank, found.history
-        coded = self._encode(matrix, weights)
-        losses = coded.losses
-        if np.isin(np.flatnonzero(~self.components_.any(axis=0)), rows.columns).any():
-            # Coding passed over these columns, but they have their share of the loss.
-            free = as_penalty(None, np.ones((1, rank), bool), rows.n_rows)
-            start = coded.codes / unit
-            measured = solve_rows(rows, loss, free, as_table(table), rank, start=start, max_iter=0)
-            losses = true_loss(measured.losses, rows, loss)
-        self.loss_ = float(losses.sum())
-        self.reconstruction_err_ = math.sqrt(2 * self.loss_)
         self._record(found.n_iter, found.converged)
-        return coded.codes.astype(dtype, copy=False)
+        del data, found
+        coded = self._encode(matrices, weights, dtype, measure=True).keep()
+        self.loss_ = coded.map(itemgetter(1)).reduce(sum)
+        self.reconstruction_err_ = math.sqrt(2 * self.loss_)
+        return coded.map(itemgetter(0)).join(dtype, rank)
 
     def transform(self, X: Array, *, weights: Array = None) -> Array:
         """Return the best W for X, with the components fixed.
@@ -172,45 +171,77 @@ class NMF(Decomposition):
         A feature that is 0 in every component has no say, since no W can change its model.
         """
         check_is_fitted(self)
-        matrix, dtype = self._read(X, reset=False)
-        coded = self._encode(matrix, as_weights(weights, matrix.shape, X))
-        return coded.codes.astype(dtype, copy=False)
+        matrices, dtype = self._read(X, reset=False)
+        rank = len(self.components_)
+        self._check_room(matrices, self.n_features_in_, rank)
+        coded = self._encode(matrices, as_weights(weights, X, matrices, self.n_features_in_), dtype)
+        return coded.map(itemgetter(0)).join(dtype, rank)
 
     def inverse_transform(self, X: Array) -> Array:
         """Return the model X @ components_ of the codes X, missing entries included."""
-        return (self._read_codes(X) @ self.components_).astype(answer_dtype(X), copy=False)
+        codes, dtype = self._read_codes(X), np.dtype("f4" if is_single_precision(X) else "f8")
+        return codes.map(_model, self.components_, dtype).join(dtype, self.n_features_in_)
 
-    def _encode(self, matrix: Any, weights: Floats) -> Solution:
+    def _encode(
+        self, matrices: Chunks, weights: Chunks | Floats, dtype: Any, measure: bool = False
+    ) -> Chunks:
         loss, components = as_loss(self.divergence, self.side), self.components_.astype(float)
-        if np.isnan(matrix.data).any() or not weights.all():
-            _warn_of_unobserved(unobserved(as_rows(matrix, weights, loss))[0], "row")
-        coded = encode(matrix, weights, loss, components, prior=self.prior_W)
-        warn_of_unsettled(coded.residuals)
-        return coded
+        prior, firsts = cut_prior(self.prior_W, matrices, len(components)), first_rows(matrices)
+        return matrices.map(_code, firsts, weights, prior, loss, components, dtype, measure)
 
-    def _start(self, rows: Rows, rank: int, W: Array, H: Array) -> tuple[Floats, Floats]:
+    def _start(self, data: Dataset, rank: int, W: Array, H: Array) -> tuple[Chunks, Floats]:
         if self.init is not None:
             check_choice(self.init, "init", (*STARTS, "custom"))
         if any((factor is None) == (self.init == "custom") for factor in (W, H)):
             raise ValueError("init='custom' and a starting W and H go together; give all or none")
         if self.init != "custom":
-            return starting_factors(rows, rank, self.init, check_random_state(self.random_state))
-        factors = []
-        for name, given, shape in (("W", W, (rows.n_rows, rank)), ("H", H, (rank, rows.n_columns))):
-            factor = as_floats(given, name)
+            return starting_factors(data, rank, self.init, as_generator(self.random_state))
+        W, H = per_row(data.rows, W, "W"), as_nonnegative(H, "H")
+        for name, factor, shape in ("W", W, (data.shape[0], rank)), ("H", H, (rank, data.shape[1])):
             if factor.shape != shape:
                 raise ValueError(f"{name} must have shape {shape}, got {factor.shape}")
-            check_nonnegative(factor, name)
-            if not factor.any():
+        root = math.sqrt(data.form.unit)
+        codes = data.rows.beside(W).map(as_nonnegative, "W").map(np.divide, root).keep()
+        for name, some in ("W", codes.map(np.any).reduce(any)), ("H", H.any()):
+            if not some:
                 raise ValueError(f"{name} is all zeros, from which no update can move")
-            factors.append(factor / math.sqrt(rows.unit))
-        return factors[0], factors[1].T
+        return codes, H.T / root
 
 
-def _warn_of_unobserved(unseen: Mask, kind: str) -> None:
-    if unseen.any():
-        warnings.warn(
-            f"{unseen.sum()} of {len(unseen)} {kind}s of X have no observed entry (the first is "
-            f"{kind} {unseen.argmax()}); their fitted values are not estimates",
-            stacklevel=4,
+def _code(
+    matrix: Any,
+    first: int,
+    weights: Floats,
+    prior: Prior | None,
+    loss: Loss,
+    components: Floats,
+    dtype: Any,
+    measure: bool,
+) -> tuple[Array, float]:
+    """Return the codes of a chunk and, if asked to `measure`, their whole loss."""
+    if np.isnan(matrix.data).any() or not weights.all():
+        _warn_of_unobserved(count_observed(as_rows(matrix, weights, loss), 1), "row", first)
+    coded = encode(matrix, weights, loss, components, prior=prior)
+    warn_of_unsettled(coded.residuals, first + np.arange(matrix.shape[0]))
+    losses, uncovered = coded.losses, np.flatnonzero(~components.any(axis=0))
+    if measure and len(uncovered) and np.isin(matrix.indices, uncovered).any():
+        # Coding passed over these columns, but they have their share of the loss.
+        rows, rank = as_rows(matrix, weights, loss), len(components)
+        root, free = math.sqrt(rows.unit), as_penalty(None, np.ones((1, rank), bool), rows.n_rows)
+        table, start = as_table(components.T / root), coded.codes / root
+        measured = solve_rows(rows, loss, free, table, rank, start=start, max_iter=0)
+        losses = true_loss(measured.losses, rows, loss)
+    return coded.codes.astype(dtype, copy=False), float(losses.sum())
+
+
+def _model(codes: Floats, components: Array, dtype: Any) -> Array:
+    return (codes @ components).astype(dtype, copy=False)
+
+
+def _warn_of_unobserved(counts: Indices, kind: str, first: int = 0) -> None:
+    if not counts.all():
+        warn(
+            f"{(counts == 0).sum()} of {len(counts)} {kind}s of X have no observed entry (the "
+            f"first is {kind} {first + counts.argmin()}); their fitted values are not estimates",
+            UserWarning,
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Mask
+from divergia._core.arrays import Array, Floats, Indices, Mask, is_chunked
 from divergia._core.validation import as_floats, as_number, check_nonnegative
 from divergia.decomposition.lanes import as_table, row_loop
 from divergia.decomposition.loss import general_term
@@ -32,6 +32,7 @@ class Prior:
         Positive, in units of the loss.
     index : float
     target : float, or an array that broadcasts to the factor
+        For the codes of a Dask array, it may be a Dask array too.
     """
 
     strength: float
@@ -41,7 +42,8 @@ class Prior:
     def __post_init__(self) -> None:
         as_number(self.strength, "strength", above=0)
         as_number(self.index, "index")
-        check_nonnegative(as_floats(self.target, "target"), "target")
+        if not is_chunked(self.target):
+            check_nonnegative(as_floats(self.target, "target"), "target")
 
     def spread(self, shape: tuple[int, int]) -> Floats:
         """Return the target of a factor of this shape."""
@@ -63,6 +65,12 @@ class Penalty(NamedTuple):
     target: Floats
     # 1 for the entries that may be positive, and else 0.
     allowed: Floats
+
+    def of_rows(self, chosen: Indices) -> "Penalty":
+        target, allowed = (
+            table if len(table) == 1 else table[chosen] for table in (self.target, self.allowed)
+        )
+        return self._replace(target=target, allowed=allowed)
 
 
 _NO_TERM = general_term(Beta(2))
@@ -93,11 +101,11 @@ def as_penalty(
     return Penalty(math.exp(log_strength), index, general_term(Beta(2 - index)), *tables)
 
 
-def penalty_value(penalty: Penalty, table: Floats) -> float:
-    """Return the penalty on a whole factor."""
+def penalty_values(penalty: Penalty, table: Floats) -> Array:
+    """Return the penalty on each row of a factor, or a single 0 if there is none."""
     if penalty.strength == 0:
-        return 0.0
-    return penalty.strength * float(Beta(2 - penalty.q).evaluate(table, penalty.target).sum())
+        return np.zeros(1)
+    return penalty.strength * Beta(2 - penalty.q).evaluate(table, penalty.target)
 
 
 class RowPenalty(NamedTuple):

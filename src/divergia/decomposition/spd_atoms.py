@@ -5,13 +5,17 @@ L-BFGS lowers on the SPD manifold. That takes far fewer steps than alternating b
 """
 
 import math
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices, Mask
+from divergia._core.chunks import Chunks
+from divergia.decomposition.dataset import add_up
 from divergia.decomposition.factorization import Stopping
-from divergia.decomposition.spd_coding import code_matrices, with_inverses
-from divergia.decomposition.support import Coding
+from divergia.decomposition.spd_coding import MatrixCodes, code_matrices, with_inverses
+from divergia.decomposition.support import Coding, normalized
 from divergia.divergences import LogDet, Symmetrized
 from divergia.geometry.symmetrised import riccati
 from divergia.manifolds import SPD
@@ -21,38 +25,61 @@ MATRIX_DIVERGENCE = Symmetrized(LogDet())
 # While the atoms move, codes are solved to this share of the mean loss.
 _ROUGH = 1e-2
 _WINDOW = 3
+# The start looks at no more matrices than this for each atom.
+_SAMPLE = 100
+
+
+class _Fit(NamedTuple):
+    codes: Chunks
+    loss: float
+    atom_slopes: Floats
 
 
 class Matrices:
     """SPD matrices, approximated by symmetrised-KL centres of atoms."""
 
-    def __init__(self, matrices: Floats) -> None:
-        self.matrices, self.count = matrices, len(matrices)
+    def __init__(self, stack: Chunks, n: int, name: str = "X") -> None:
+        self.chunks, self.count = stack.map(MATRIX_DIVERGENCE.validate, name), stack.bounds[-1]
+        self.n_features, self.code = n * n, _code
 
-    def start(self, rank: int, rng: np.random.RandomState) -> tuple[Floats, None]:
-        """Return the centres of the groups that k-means++ seeds form."""
+    def as_atoms(self) -> Floats:
+        """Return the data, which are in memory, as atoms."""
+        return np.asarray(self.chunks.collect()[0])
+
+    def start(self, rank: int, rng: np.random.Generator) -> tuple[Floats, None]:
+        """Return the centres of the groups that k-means++ seeds form in a sample."""
         from sklearn.cluster import kmeans_plusplus
 
         if rank > self.count:
             raise ValueError(f"n_components is {rank}, but there are only {self.count} matrices")
-        whiten = _whitening(self.matrices)
-        pairs = with_inverses(whiten @ self.matrices @ whiten.T)
-        direct, inverse = np.split(pairs, 2, axis=1)
+        chosen = np.sort(rng.choice(self.count, min(_SAMPLE * rank, self.count), replace=False))
+        bounds = self.chunks.bounds
+        groups = np.split(chosen, np.searchsorted(chosen, bounds[1:-1]))
+        own = self.chunks.each([rows - first for rows, first in zip(groups, bounds, strict=False)])
+        sample = self.chunks.map(np.take, own, 0).reduce(np.concatenate)
+        direct, inverse = np.split(_whitened_pairs(sample, _whitening(sample)), 2, axis=1)
         # This is a cheap stand-in for the matrix logarithm.
-        seeds = kmeans_plusplus(np.arcsinh((direct - inverse) / 2), rank, random_state=rng)[1]
+        logs = np.arcsinh((direct - inverse) / 2)
+        seeds = kmeans_plusplus(logs, rank, random_state=int(rng.integers(2**32)))[1]
         nearest = (direct @ inverse[seeds].T + inverse @ direct[seeds].T).argmin(axis=1)
         members = nearest == np.arange(rank)[:, None]
         members[np.arange(rank), seeds] = True
-        return matrix_centers(1.0 * members, self.matrices), None
+        return matrix_centers(1.0 * members, sample), None
 
     def learn(
-        self, atoms: Floats, codes: Floats | None, allowed: Mask | None, stopping: Stopping
+        self, atoms: Floats, codes: Chunks | None, allowed: Chunks | None, stopping: Stopping
     ) -> tuple[Floats, int, bool]:
         """Return better atoms, the iterations taken, and whether they settled."""
         whiten = _whitening(atoms)
-        pairs, atoms = with_inverses(whiten @ self.matrices @ whiten.T), _turned(atoms, whiten)
-        best = code_matrices(pairs, atoms, allowed=allowed, start=codes, tol=_ROUGH)
-        history, first = [float(best.losses.sum())], atoms
+        pairs, atoms = self.chunks.map(_whitened_pairs, whiten), _turned(atoms, whiten)
+        pairs = pairs.keep_if_room(16 * self.count * self.n_features)
+
+        def fit(trial: Floats, start: Chunks | None, enough: float) -> _Fit:
+            found = pairs.map(_rough_codes, trial, allowed, start, enough).keep()
+            return _Fit(found.map(attrgetter("codes")), *found.map(_sums).reduce(add_up))
+
+        best = fit(atoms, codes, 0.0)
+        history, first = [best.loss], atoms
         if history[0] <= 1e-13 * atoms.shape[-1] * self.count:
             return _turned(atoms, np.linalg.inv(whiten)), 1, True
 
@@ -60,12 +87,9 @@ class Matrices:
             nonlocal best
             found = best
             if not np.array_equal(trial, first):
-                enough = _ROUGH * best.losses.mean()
-                found = code_matrices(
-                    pairs, trial, allowed=allowed, start=best.codes, tol=_ROUGH, enough=enough
-                )
-            best = found if found.losses.sum() < best.losses.sum() else best
-            return found.losses.sum() / history[0], found.atom_slopes / history[0]
+                found = fit(trial, best.codes, _ROUGH * best.loss / self.count)
+            best = found if found.loss < best.loss else best
+            return found.loss / history[0], found.atom_slopes / history[0]
 
         def settled(iterate: Iterate) -> bool:
             history.append(iterate.fun * history[0])
@@ -88,28 +112,41 @@ class Matrices:
         learned = _turned(result.x, np.linalg.inv(whiten))
         return learned, max(result.n_iter, 1), result.n_iter < stopping.max_iter
 
-    def code(self, atoms: Floats, rows: Indices, allowed: Mask | None) -> Coding:
-        """Return stationary codes of some matrices."""
-        whiten = _whitening(atoms)
-        pairs = with_inverses(whiten @ self.matrices[rows] @ whiten.T)
-        found = code_matrices(pairs, _turned(atoms, whiten), allowed=allowed)
-        if not np.isfinite(found.losses).all():
-            raise ValueError(
-                f"X[{rows[np.isfinite(found.losses).argmin()]}] is too far from the atoms, or too "
-                "close to singular, to be coded; check its units, or shrink it"
-            )
-        gaps = np.maximum(-found.slopes.min(axis=1), 0.0)
-        # The kernel's loss is a difference of traces, which has no digits left for a close fit.
-        close = np.flatnonzero(found.losses < 1e-6)
-        if len(close):
-            centers = matrix_centers(found.codes[close], atoms)
-            found.losses[close] = MATRIX_DIVERGENCE.evaluate(self.matrices[rows[close]], centers)
-        return Coding(found.codes, found.losses, gaps, found.slopes)
+
+def _rough_codes(
+    pairs: Floats, atoms: Floats, allowed: Mask | None, start: Floats | None, enough: float
+) -> MatrixCodes:
+    return code_matrices(pairs, atoms, allowed=allowed, start=start, tol=_ROUGH, enough=enough)
+
+
+def _sums(found: MatrixCodes) -> tuple[float, Floats]:
+    return float(found.losses.sum()), found.atom_slopes
+
+
+def _code(
+    matrices: Floats, first: int, atoms: Floats, rows: Indices, allowed: Mask | None
+) -> Coding:
+    """Return stationary codes of some matrices of a chunk."""
+    whiten = _whitening(atoms)
+    pairs = _whitened_pairs(matrices[rows], whiten)
+    found = code_matrices(pairs, _turned(atoms, whiten), allowed=allowed)
+    if not np.isfinite(found.losses).all():
+        raise ValueError(
+            f"X[{rows[np.isfinite(found.losses).argmin()]}] is too far from the atoms, or too "
+            "close to singular, to be coded; check its units, or shrink it"
+        )
+    gaps = np.maximum(-found.slopes.min(axis=1), 0.0)
+    # The kernel's loss is a difference of traces, which has no digits left for a close fit.
+    close = np.flatnonzero(found.losses < 1e-6)
+    if len(close):
+        centers = matrix_centers(found.codes[close], atoms)
+        found.losses[close] = MATRIX_DIVERGENCE.evaluate(matrices[rows[close]], centers)
+    return Coding(found.codes, found.losses, gaps, found.slopes)
 
 
 def matrix_centers(codes: Floats, atoms: Floats) -> Array:
     """Return the centre of the atoms under each code."""
-    weights = codes / codes.sum(axis=1, keepdims=True)
+    weights = normalized(codes)
     right, inverse = (np.tensordot(weights, side, 1) for side in (atoms, np.linalg.inv(atoms)))
     return riccati(right, np.linalg.inv(inverse))
 
@@ -119,6 +156,10 @@ def _whitening(matrices: Floats) -> Array:
     return np.linalg.inv(
         np.linalg.cholesky(matrix_centers(np.ones((1, len(matrices))), matrices)[0])
     )
+
+
+def _whitened_pairs(matrices: Floats, whiten: Floats) -> Floats:
+    return with_inverses(whiten @ matrices @ whiten.T)
 
 
 def _turned(matrices: Floats, basis: Floats) -> Array:

@@ -131,10 +131,12 @@ def _find_frame(means: Floats, room: _Room) -> None:
                 overlap = 0.0
                 for j in range(n):
                     overlap += first[j] * second[n + j]
-                skew = overlap * overlap / (scales[p] * scales[q])
-                if not skew > 1e-31:
+                gap, product = (scales[q] - scales[p]) / 2, scales[p] * scales[q]
+                skew = overlap * overlap / product
+                # At a lone atom any frame will do. Rounding must not pick one: steps depend on it.
+                if not skew > 1e-31 or skew + gap * gap / product < 1e-24:
                     continue
-                worst, gap = max(worst, skew), (scales[q] - scales[p]) / 2
+                worst = max(worst, skew)
                 tangent = overlap / (gap + math.copysign(math.sqrt(gap**2 + overlap**2), gap))
                 cosine = 1 / math.sqrt(1 + tangent * tangent)
                 for j in range(2 * n):

@@ -12,8 +12,8 @@ import numpy as np
 from divergia._core.arrays import Floats
 from divergia._core.compilation import lean_kernel
 from divergia._core.threads import map_blocks
-from divergia.decomposition.alternation import Pace
 from divergia.decomposition.lanes import combine, row_loop, scatter, zero_table
+from divergia.decomposition.multiplicative import Pace
 from divergia.decomposition.priors import Penalty, penalty_of_row
 from divergia.decomposition.quadratic import sweep
 from divergia.decomposition.rows import Rows
@@ -31,17 +31,22 @@ class Squares:
     # Bold steps from a rough start zero many entries at once, and often end in a worse minimum.
     n_plain = 10
 
-    def __init__(
-        self, rows: Rows, rank: int, penalties: tuple[Penalty, Penalty], spherical: bool = False
-    ) -> None:
-        self.rows, self.rank, self.penalties, self.spherical = rows, rank, penalties, spherical
+    def __init__(self, rank: int, spherical: bool) -> None:
+        self.rank, self.spherical = rank, spherical
 
     def update_codes(
-        self, codes: Floats, previous: Floats, table: Floats, pace: Pace, measure: bool
-    ) -> tuple[float, Any]:
-        """Update every code. Return their loss, and the sums over rows."""
+        self,
+        rows: Rows,
+        penalty: Penalty,
+        codes: Floats,
+        previous: Floats,
+        table: Floats,
+        pace: Pace,
+        measure: bool,
+    ) -> list[tuple[float, Floats, Floats]]:
+        """Update every code. Return each block's loss and its sums."""
         width = table.shape[1]
-        fixed = self.rows, self.rank, self.penalties[0], self.spherical, table, table.T @ table
+        fixed = rows, self.rank, penalty, self.spherical, table, table.T @ table
 
         def block(start: int, stop: int) -> tuple[float, Floats, Floats]:
             products, squares = zero_table(*table.shape), zero_table(width, width)
@@ -49,16 +54,17 @@ class Squares:
             moving = codes[start:stop], previous[start:stop], pace
             return _pass(start, *fixed, *moving, *room, products, squares), products, squares
 
-        value, *sums = map(sum, zip(*self.rows.map(block, width / 10), strict=True))
-        return value, sums
+        return rows.map(block, width / 10)
 
-    def update_table(self, table: Floats, previous: Floats, sums: Any, pace: Pace) -> None:
+    def update_table(
+        self, penalty: Penalty, table: Floats, previous: Floats, pace: Pace, *sums: Floats
+    ) -> None:
         """Update the components from the sums, and leap ahead."""
         products, squares = sums
         gradients = table @ squares - products
         moving = table, previous, pace, gradients
-        cost = self.rank * (500 if self.penalties[1].strength else 20)
-        map_blocks(_update_table, len(table), cost, self.rank, self.penalties[1], squares, *moving)
+        cost = self.rank * (500 if penalty.strength else 20)
+        map_blocks(_update_table, len(table), cost, self.rank, penalty, squares, *moving)
 
 
 @row_loop

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Indices, Mask
+from divergia._core.arrays import Array, Floats, Indices, Mask, is_chunked
+from divergia._core.chunks import Chunks, as_chunks
 from divergia._core.validation import as_floats, check_nonnegative
 
 _EXCHANGES = 4
@@ -38,16 +39,38 @@ def sparsity(codes: Array) -> Sparsity:
     >>> sparsity([[0.5, 0.5, 0.0, 0.0]])
     Sparsity(support=2.0, effective=2.0, share_small=0.5)
     """
-    from scipy.special import entr
+    weights = codes if is_chunked(codes) else as_floats(codes, "codes")
+    if weights.ndim != 2:
+        raise ValueError(f"codes must be a matrix, got shape {weights.shape}")
+    return sparsity_of(as_chunks(weights))
 
+
+def sparsity_of(codes: Chunks) -> Sparsity:
+    count, *totals = codes.map(_tally).reduce(sum)
+    if count == 0:
+        raise ValueError("codes must have some positive weight")
+    return Sparsity(*(float(total / count) for total in totals))
+
+
+def _tally(codes: Array) -> Floats:
+    """Return the number of codes that are not empty, and the sum of each measure over them."""
     weights = as_floats(codes, "codes")
     check_nonnegative(weights, "codes")
-    if weights.ndim != 2 or not weights.any():
-        raise ValueError("codes must be a matrix with some positive weight")
     weights = weights[weights.any(axis=1)]
-    weights = weights / weights.sum(axis=1, keepdims=True)
-    measures = (weights > 0).sum(axis=1), np.exp(entr(weights).sum(axis=1)), weights <= 0.01
-    return Sparsity(*(float(measure.mean()) for measure in measures))
+    support = np.count_nonzero(weights)
+    weights = normalized(weights)
+    entropies = -np.vecdot(weights, np.log(np.where(weights > 0, weights, 1.0)))
+    small = np.count_nonzero(weights <= 0.01) / max(weights.shape[1], 1)
+    return np.array([len(weights), support, np.exp(entropies).sum(), small])
+
+
+def normalized(rows: Floats) -> Array:
+    """Divide each row by its total, unless that is 0."""
+    with np.errstate(over="ignore"):
+        totals = rows @ np.ones(rows.shape[1])
+    if np.isinf(totals).any() and np.isfinite(rows).all():
+        return normalized(np.where(np.isinf(totals)[:, None], rows * 2.0**-64, rows))
+    return rows / np.where(totals > 0, totals, 1.0)[:, None]
 
 
 class Coding(NamedTuple):
