@@ -41,6 +41,16 @@ class Chunks:
         """Merge neighbouring parts, always in the same order, until one is left, and fetch it."""
         return self.parts[0]
 
+    def cross(
+        self,
+        other: "Chunks",
+        work: Callable[..., Any],
+        merge: Callable[[list[Any]], Any],
+        *args: Any,
+    ) -> Self:
+        """Return, for each part, the merger of `work(theirs, part, *args)` over other's parts."""
+        return replace(self, parts=(other.map(work, self.parts[0], *args).reduce(merge),))
+
     def collect(self) -> list[Any]:
         """Fetch every part. They must be small."""
         return list(self.parts)
@@ -99,13 +109,20 @@ class _DaskChunks(Chunks):
         )
 
     def reduce(self, merge: Callable[[list[Any]], Any]) -> Any:
-        from dask import delayed
+        return _merger(self.parts, merge).compute()
 
-        level = list(self.parts)
-        while len(level) > 1:
-            groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
-            level = [group[0] if len(group) == 1 else delayed(merge)(group) for group in groups]
-        return level[0].compute()
+    def cross(
+        self,
+        other: Chunks,
+        work: Callable[..., Any],
+        merge: Callable[[list[Any]], Any],
+        *args: Any,
+    ) -> Self:
+        if other.in_place:
+            return self.map(_swapped, other.parts[0], work, *args)
+        repeated = (replace(other, parts=(part,) * len(other.parts)) for part in self.parts)
+        parts = (_merger(other.map(work, part, *args).parts, merge) for part in repeated)
+        return replace(self, parts=tuple(parts))
 
     def collect(self) -> list[Any]:
         import dask
@@ -165,6 +182,20 @@ def with_known_shape(array: Array) -> Array:
 
 def _row_tasks(array: Array, sizes: tuple[int, ...]) -> tuple[Any, ...]:
     return tuple(array.rechunk((sizes, *array.shape[1:])).to_delayed().ravel())
+
+
+def _merger(parts: Sequence[Any], merge: Callable[[list[Any]], Any]) -> Any:
+    from dask import delayed
+
+    level = list(parts)
+    while len(level) > 1:
+        groups = (level[k : k + _FAN_IN] for k in range(0, len(level), _FAN_IN))
+        level = [group[0] if len(group) == 1 else delayed(merge)(group) for group in groups]
+    return level[0]
+
+
+def _swapped(part: Any, theirs: Any, work: Callable[..., Any], *args: Any) -> Any:
+    return work(theirs, part, *args)
 
 
 class _Call:
