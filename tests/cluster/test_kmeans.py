@@ -17,10 +17,12 @@ from sklearn.preprocessing import Normalizer
 from sklearn.utils.estimator_checks import check_estimator
 
 import divergia as dv
+from divergia._core.chunks import as_chunks
 from divergia.cluster import KCenters, KMeans
-from divergia.cluster.assignment import Rows
+from divergia.cluster.dataset import Dataset
 from divergia.cluster.seeding import Seeder
 from divergia.neighbors.comparison import Comparison
+from divergia.neighbors.inputs import Stack
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -122,9 +124,8 @@ def test_uncovered_mass_ranks_before_the_finite_part(store):
 def test_seeds_follow_the_divergence():
     # The third row is next to the first in Euclidean terms, and far from it under KL.
     rows = np.repeat([[1, 1e-200], [1.01, 1e-200], [1, 1e-3]], [50, 50, 1], axis=0)
-    seeder = Seeder(
-        Rows(Comparison(dv.KL(), "right"), rows), np.ones(101), np.random.RandomState(0)
-    )
+    data = Dataset.of(Comparison(dv.KL(), "right"), Stack(as_chunks(rows), (2,), rows.dtype), None)
+    seeder = Seeder(data, np.random.default_rng(0))
     assert all(seeder.spread(2)[:, 1].max() == 1e-3 for _ in range(10))
 
 

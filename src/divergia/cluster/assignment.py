@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from divergia._core.arrays import Floats, Indices
 from divergia._core.threads import serial_blas
 from divergia.cluster.screen import Screen
 from divergia.neighbors.comparison import Comparison, Points, dense, is_sparse
-from divergia.neighbors.inputs import chunks, map_chunks
-from divergia.neighbors.panels import packer_for
+from divergia.neighbors.panels import Packer, packer_for
+from divergia.neighbors.slices import map_slices, slices
 from divergia.neighbors.sparse import InvertedIndex, Split
 
 T = TypeVar("T")
@@ -29,12 +29,28 @@ _FEWEST_SCREENED = 256
 _TIED = 1 + 1e-9
 
 
-class Rows:
-    """Checked rows, ready to be compared with one set of centres after another."""
+def screening_packer(comparison: Comparison, sample: Points, count: int) -> Packer | None:
+    """Return a packer for `count` rows like these, if a screen can serve them and would pay."""
+    if is_sparse(sample) or count < _FEWEST_SCREENED:
+        return None
+    packer = packer_for(comparison, sample)
+    return packer if packer and packer.lift.exact else None
 
-    def __init__(self, comparison: Comparison, X: Points) -> None:
-        self.comparison, self.X, self.count = comparison, X, X.shape[0]
+
+class Rows:
+    """Checked rows in memory, ready to be compared with one set of centres after another."""
+
+    def __init__(self, X: Points, comparison: Comparison, packer: Packer | None) -> None:
+        self.comparison, self.X, self.count, self._packer = comparison, X, X.shape[0], packer
         self._inverted: dict[tuple[int, int], InvertedIndex] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The screen's layout depends on the processor, so another machine builds its own.
+        return Rows, (self.X, self.comparison, self._packer)
+
+    def __sizeof__(self) -> int:
+        # Dask asks, to know when to spill.
+        return self._packer.bytes_with(self.X) if self._packer else int(self.X.data.nbytes)
 
     def nearest(self, centers: Floats) -> tuple[Indices, Floats]:
         """Return each row's centre, the first of any that tie, and roughly its divergence."""
@@ -88,26 +104,16 @@ class Rows:
         return masses.T
 
     @cached_property
-    def may_be_infinite(self) -> bool:
-        """Whether the rows have empty bins that can put two of them infinitely far apart."""
-        termwise = self.comparison.termwise
-        fatal = termwise and (termwise.is_infinite(1.0, 0.0) or termwise.is_infinite(0.0, 1.0))
-        return bool(fatal and self.X.min() == 0)
-
-    @cached_property
     def _screen(self) -> Screen | None:
-        if is_sparse(self.X) or self.count < _FEWEST_SCREENED:
-            return None
-        packer = packer_for(self.comparison, self.X)
-        return Screen(packer, self.X) if packer and packer.lift.exact else None
+        return Screen(self._packer, self.X) if self._packer else None
 
     def _map(self, work: Callable[[slice], T], n_centers: int, count: int | None = None) -> list[T]:
         """Call `work` on slices of the rows, small enough to be compared with every centre."""
         count = self.count if count is None else count
         size = self.X.nnz // self.count // 4 if is_sparse(self.X) else self.X[0].size
-        parts = chunks(0, count, 4 * max(size, n_centers, 16))
+        parts = slices(0, count, 4 * max(size, n_centers, 16))
         with serial_blas() if len(parts) > 1 else nullcontext():
-            return map_chunks(work, parts)
+            return map_slices(work, parts)
 
     def _split(self, part: slice, centers: Floats) -> Split:
         key = (part.start, part.stop)

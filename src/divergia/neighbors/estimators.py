@@ -1,20 +1,20 @@
 """Nearest neighbours as scikit-learn estimators."""
 
-import math
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from divergia._core.arrays import Floats, Indices
-from divergia._core.validation import as_count, as_number, check_choice
+from divergia._core.arrays import is_chunked
+from divergia._core.chunks import Chunks
+from divergia._core.validation import as_count, as_number, check_choice, refuse_chunked
 from divergia.divergences import Divergence
-from divergia.neighbors.comparison import Points
-from divergia.neighbors.inputs import DivergenceEstimator
-from divergia.neighbors.search import Index
+from divergia.neighbors import answers, votes
+from divergia.neighbors.inputs import DivergenceEstimator, Stack
+from divergia.neighbors.shards import Shards
+from divergia.neighbors.weights import weigh
 
 _MODES = ("connectivity", "distance")
 
@@ -26,32 +26,19 @@ class _Searcher(DivergenceEstimator):
     algorithm: str
     verbose: bool
 
-    def _fit(self, X: Any) -> Self:
+    def _fit(self, stack: Stack, codes: Chunks | None = None) -> Self:
         as_count(self.n_neighbors, "n_neighbors")
-        self._index = Index(*self._training_points(X), self.algorithm)
-        self.n_samples_fit_, self.algorithm_ = self._index.n_rows, self._index.algorithm
+        self._index = Shards(self._comparison, stack, self.algorithm, codes)
+        self.n_samples_fit_, self.algorithm_ = stack.count, self._index.algorithm
         return self
 
-    def _queries(self, X: Any) -> Points:
+    def _queries(self, X: Any) -> Stack | None:
         if not hasattr(self, "_index"):
             check_is_fitted(self, "_index")
-        return self._index.X if X is None else self._new_points(X)
+        return None if X is None else self._new_points(X)
 
-    def _in_precision(self, values: Floats, queries: Points) -> Any:
-        single = queries.dtype == self._index.X.dtype == np.float32
-        if not single:
-            return values
-        with np.errstate(over="ignore"):
-            return values.astype(np.float32)
-
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Return each query's least divergences, nearest first, and then their rows.
-
-        Ties, infinite ones too, go in order of row. With no X, each fitted row is a query and is
-        not its own neighbour.
-        """
+    def _nearest(self, X: Any, n_neighbors: int | None) -> tuple[Chunks, int, Any]:
+        """Return the neighbours of each chunk of queries, their number, and their precision."""
         queries = self._queries(X)
         k = as_count(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
         if k + (X is None) > self.n_samples_fit_:
@@ -59,13 +46,21 @@ class _Searcher(DivergenceEstimator):
                 f"n_neighbors is {k}, but with n_samples_fit = {self.n_samples_fit_} a query has "
                 f"only {self.n_samples_fit_ - (X is None)} rows to choose from"
             )
-        values, rows = self._index.nearest(queries, k + (X is None), self.verbose)
-        if X is None:
-            others = rows != np.arange(len(rows))[:, None]
-            # Duplicates that come earlier may have crowded a row out of its own list.
-            others[others.all(axis=1), -1] = False
-            values, rows = values[others].reshape(-1, k), rows[others].reshape(-1, k)
-        return (self._in_precision(values, queries), rows) if return_distance else rows
+        return self._index.nearest(queries, k, self.verbose), k, self._index.precision(queries)
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """Return each query's least divergences, nearest first, and then their rows.
+
+        Ties, infinite ones too, go in order of row. With no X, each fitted row is a query and is
+        not its own neighbour. Queries in a Dask array get lazy answers.
+        """
+        found, k, dtype = self._nearest(X, n_neighbors)
+        rows = found.map(itemgetter(1)).join(np.intp, k)
+        if not return_distance:
+            return rows
+        return found.map(answers.values_in, dtype).join(dtype, k), rows
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
@@ -75,17 +70,8 @@ class _Searcher(DivergenceEstimator):
         Infinite edges are left out; those of length 0 are stored.
         """
         check_choice(mode, "mode", _MODES)
-        values, rows = self.kneighbors(X, n_neighbors)
-        finite = values < math.inf
-        starts = np.concatenate([[0], finite.sum(axis=1).cumsum()])
-        return self._graph(values[finite], rows[finite], starts, mode)
-
-    def _graph(self, values: Floats, rows: Indices, starts: Indices, mode: str) -> Any:
-        entries = values if mode == "distance" else np.ones_like(values)
-        shape = (len(starts) - 1, self.n_samples_fit_)
-        # Much of scikit-learn takes only 32-bit indices.
-        kind = sparse.get_index_dtype(maxval=max(len(rows), *shape))
-        return sparse.csr_array((entries, rows.astype(kind), starts.astype(kind)), shape=shape)
+        found, _, dtype = self._nearest(X, n_neighbors)
+        return answers.graph(found.map(answers.finite_edges), self.n_samples_fit_, mode, dtype)
 
 
 class NearestNeighbors(_Searcher):
@@ -135,8 +121,8 @@ class NearestNeighbors(_Searcher):
         self.radius, self.algorithm, self.verbose = radius, algorithm, verbose
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows of X: an array, a DataFrame, a sparse matrix or a stack of matrices."""
-        return self._fit(X)
+        """Index the rows of X: an array, a DataFrame, a sparse matrix or a Dask array."""
+        return self._fit(self._training_points(X))
 
     def radius_neighbors(
         self,
@@ -149,12 +135,11 @@ class NearestNeighbors(_Searcher):
 
         Both are arrays of arrays, nearest first whatever `sort_results` says.
         """
-        values, rows, starts = self._within(X, radius)
-        answers = np.empty((2, len(starts) - 1), object)
-        for j in range(len(starts) - 1):
-            part = slice(starts[j], starts[j + 1])
-            answers[0, j], answers[1, j] = values[part], rows[part]
-        return tuple(answers) if return_distance else answers[1]
+        edges, dtype = self._within(X, radius)
+        rows = edges.map(answers.rows_by_query).join(object)
+        if not return_distance:
+            return rows
+        return edges.map(answers.values_by_query, dtype).join(object), rows
 
     def radius_neighbors_graph(
         self,
@@ -165,18 +150,14 @@ class NearestNeighbors(_Searcher):
     ) -> Any:
         """Return `radius_neighbors` as a CSR array [query, row] of ones or divergences."""
         check_choice(mode, "mode", _MODES)
-        return self._graph(*self._within(X, radius), mode)
+        edges, dtype = self._within(X, radius)
+        return answers.graph(edges, self.n_samples_fit_, mode, dtype)
 
-    def _within(self, X: Any, radius: float | None) -> tuple[Floats, Indices, Indices]:
+    def _within(self, X: Any, radius: float | None) -> tuple[Chunks, Any]:
         queries, radius = self._queries(X), self.radius if radius is None else radius
-        if radius != math.inf:
+        if not (np.isscalar(radius) and radius == np.inf):
             radius = as_number(radius, "radius", at_least=0)
-        values, rows, starts = self._index.within(queries, radius, self.verbose)
-        if X is None:
-            others = rows != np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-            values, rows = values[others], rows[others]
-            starts = np.concatenate([[0], others.cumsum()])[starts]
-        return self._in_precision(values, queries), rows, starts
+        return self._index.within(queries, radius, self.verbose), self._index.precision(queries)
 
 
 class KNeighborsClassifier(ClassifierMixin, _Searcher):  # type: ignore[misc]
@@ -218,34 +199,36 @@ class KNeighborsClassifier(ClassifierMixin, _Searcher):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         """Index the rows of X, whose classes are y."""
         check_choice(self.weights, "weights", ("uniform", "distance"))
-        if y is None:
-            raise ValueError("a classifier requires y to be passed, but the target y is None")
-        y = column_or_1d(y, warn=True)
-        if y.dtype.kind == "f" and not np.isfinite(y).all():
-            raise ValueError("y must hold no NaN or infinity")
-        check_classification_targets(y)
-        check_consistent_length(X, y)
-        classes = np.unique(y, return_inverse=True)
-        self._fit(X)
-        self.classes_, self._codes = classes
-        return self
+        y = votes.as_classes(y)
+        if not is_chunked(X):
+            refuse_chunked(y, "y")
+            check_consistent_length(X, y)
+        stack = self._training_points(X)
+        classes = votes.beside(stack.chunks, y)
+        self.classes_, self._frequencies = votes.census(classes)
+        return self._fit(stack, classes.map(self.classes_.searchsorted))
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any) -> Any:
         """Return each class's share of the vote. With X=None, leave each fitted row out in turn."""
-        values, rows = self.kneighbors(X)
-        votes = np.where(values < math.inf, 1.0, 0.0)
-        if self.weights == "distance":
-            np.divide(values[:, :1], values, out=votes, where=values > values[:, :1])
-        shares = np.zeros((len(rows), len(self.classes_)))
-        np.add.at(shares, (np.arange(len(rows))[:, None], self._codes[rows]), votes)
-        if (silent := ~shares.any(axis=1)).any():
-            shares[silent] = np.bincount(self._codes)
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        return self._shares(X).join(np.float64, len(self.classes_))
 
     def predict(self, X: Any) -> Any:
         """Return the class with the most votes."""
-        winners = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[winners]
+        return self._shares(X).map(votes.winners, self.classes_).join(self.classes_.dtype)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows, by weight, whose class is predicted."""
+        predicted = self._shares(X).map(votes.winners, self.classes_)
+        if predicted.in_place:
+            refuse_chunked(y, "y")
+        weights = weigh(predicted, sample_weight).shares
+        tallies = predicted.map(votes.hits, votes.beside(predicted, votes.as_classes(y)), weights)
+        right, total = tallies.reduce(sum)
+        return float(right / total)
+
+    def _shares(self, X: Any) -> Chunks:
+        found = self._nearest(X, None)[0]
+        return found.map(votes.shares, self._frequencies, self.weights == "distance")
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Searcher):  # type: ignore[misc]
@@ -284,9 +267,10 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _
     def fit(self, X: Any, y: Any = None) -> Self:
         """Index the rows of X."""
         check_choice(self.mode, "mode", _MODES)
-        self._n_features_out = self._fit(X).n_samples_fit_
+        self._n_features_out = self._fit(self._training_points(X)).n_samples_fit_
         return self
 
     def transform(self, X: Any) -> Any:
         """Return the graph from the rows of X to their nearest fitted rows."""
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        count = as_count(self.n_neighbors, "n_neighbors") + (self.mode == "distance")
+        return self.kneighbors_graph(X, count, self.mode)

@@ -1,41 +1,44 @@
 """What the estimators of search and clustering accept, checked once."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from divergia._core.arrays import is_tensor, to_numpy
+from divergia._core.arrays import is_chunked, is_tensor, to_numpy
+from divergia._core.chunks import Chunks, as_chunks
 from divergia._core.threads import map_blocks
 from divergia._core.validation import as_floats, check_choice, check_memory
 from divergia.divergences import Divergence, as_divergence
 from divergia.divergences.domains import CONE, SIMPLEX
 from divergia.divergences.flat import SIDES
 from divergia.neighbors.comparison import Comparison, Points, is_sparse
-
-T = TypeVar("T")
+from divergia.neighbors.slices import slices
 
 _PRECISIONS = [np.float64, np.float32]
-# Entries handled at once by a pass over the rows, which bounds its temporaries.
-_CHUNK_ENTRIES = 1 << 20
 # Sparse rows with at least this share of their bins occupied are handled faster as dense ones.
 _DENSE_ENOUGH = 0.1
+# The rows and what is packed from them take up to this many bytes for each entry.
+_KEPT_BYTES = 20
 
 
-def chunks(start: int, stop: int, point_size: int, multiple: int = 1) -> list[slice]:
-    """Cut a range of rows into slices of bounded size, of a length that `multiple` divides."""
-    step = multiple * math.ceil(_CHUNK_ENTRIES / point_size / multiple)
-    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+class Stack(NamedTuple):
+    """Points of one shape and precision. A chunk of a Dask array is checked when it is read."""
 
+    chunks: Chunks
+    point_shape: tuple[int, ...]
+    dtype: Any
 
-def map_chunks(work: Callable[[slice], T], parts: list[slice]) -> list[T]:
-    """Call `work` on each of `parts`, on all threads."""
-    blocks = map_blocks(lambda start, stop: [*map(work, parts[start:stop])], len(parts), 1e6)
-    return [result for block in blocks for result in block]
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return self.chunks.bounds[-1]
+
+    def has_room(self) -> bool:
+        """Say whether the points may be kept between passes, with an index of them."""
+        return self.chunks.has_room(_KEPT_BYTES * self.count * math.prod(self.point_shape))
 
 
 class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
@@ -57,30 +60,48 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.three_d_array = domain.ndim == 2
         return tags
 
-    def _training_points(self, X: Any) -> tuple[Comparison, Points]:
+    def _training_points(self, X: Any) -> Stack:
         """Check the parameters and the data of `fit`, and record the data's shape and names."""
         # If this fit fails, nothing of the last one may be used with the new shape or divergence.
         for name in ("_index", "cluster_centers_"):
             self.__dict__.pop(name, None)
         check_choice(self.side, "side", SIDES)
-        comparison = Comparison(as_divergence(self.divergence), self.side)
-        points = self._as_array(X, comparison, reset=True)
-        self._comparison, self._point_shape = comparison, points.shape[1:]
-        return comparison, _in_domain(_suitably_stored(points, comparison), comparison.divergence)
+        self._comparison = Comparison(as_divergence(self.divergence), self.side)
+        stack = self._stack(X, reset=True)
+        self._point_shape = stack.point_shape
+        return stack
 
-    def _new_points(self, X: Any) -> Points:
+    def _new_points(self, X: Any) -> Stack:
         """Check data against those of `fit`."""
         plain = type(X) is np.ndarray and X.dtype in _PRECISIONS and X.size > 0
         # scikit-learn's checks take longer than the search for one query does.
         if not plain or X.shape[1:] != self._point_shape or hasattr(self, "feature_names_in_"):
-            X = _suitably_stored(self._as_array(X, self._comparison, reset=False), self._comparison)
-        return _in_domain(X, self._comparison.divergence)
+            return self._stack(X, reset=False)
+        return Stack(as_chunks(_in_domain(X, self._comparison.divergence)), X.shape[1:], X.dtype)
 
-    def _as_array(self, X: Any, comparison: Comparison, *, reset: bool) -> Points:
+    def _stack(self, X: Any, *, reset: bool) -> Stack:
+        divergence = self._comparison.divergence
+        if is_chunked(X):
+            self._check_axes(X.shape)
+            chunks = as_chunks(X)
+            if np.isnan(X.shape[1:]).any():
+                raise ValueError("the columns of X must be counted; pass X.compute_chunk_sizes()")
+            # A blank row stands in for the array, which scikit-learn's checks would gather.
+            blank = np.zeros((min(chunks.bounds[-1], 1), *X.shape[1:]), X.dtype)
+            points = self._as_array(blank, reset=reset)
+            chunks = chunks.map(_checked_chunk, points.dtype, divergence)
+        else:
+            points = _suitably_stored(self._as_array(X, reset=reset), self._comparison)
+            chunks = as_chunks(_in_domain(points, divergence))
+        return Stack(chunks, points.shape[1:], points.dtype)
+
+    def _as_array(self, X: Any, *, reset: bool) -> Points:
         if is_tensor(X):
             X = to_numpy(X)
         elif isinstance(X, np.ma.MaskedArray):
             X = as_floats(X, "X")
+        elif hasattr(type(X), "to_dask_array"):
+            raise ValueError("X is a Dask table, which would be gathered; pass X.to_dask_array()")
         points = validate_data(
             self,
             X,
@@ -90,13 +111,25 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
             ensure_all_finite=False,
             allow_nd=True,
         )
-        if points.ndim != comparison.divergence.domain.ndim + 1:
-            kind = "vectors" if comparison.divergence.domain.ndim == 1 else "square matrices"
-            raise ValueError(
-                f"{comparison.divergence!r} compares {kind}, so X must be a stack of them, but its "
-                f"shape is {points.shape}"
-            )
+        self._check_axes(points.shape)
         return points
+
+    def _check_axes(self, shape: tuple[int, ...]) -> None:
+        divergence = self._comparison.divergence
+        if len(shape) != divergence.domain.ndim + 1:
+            kind = "vectors" if divergence.domain.ndim == 1 else "square matrices"
+            raise ValueError(
+                f"{divergence!r} compares {kind}, so X must be a stack of them, but its shape is "
+                f"{shape}"
+            )
+
+
+def _checked_chunk(chunk: Any, dtype: Any, divergence: Divergence) -> Points:
+    if hasattr(chunk, "toarray"):
+        raise ValueError("the chunks of X must be dense; pass X.map_blocks(lambda x: x.toarray())")
+    if type(chunk) is not np.ndarray or chunk.dtype != dtype:
+        chunk = as_floats(chunk, "X")
+    return _in_domain(np.ascontiguousarray(chunk, dtype), divergence)
 
 
 def _suitably_stored(points: Points, comparison: Comparison) -> Points:
@@ -125,8 +158,8 @@ def _in_domain(points: Points, divergence: Divergence) -> Points:
         return points
 
     def check(start: int, stop: int) -> None:
-        # Shorter chunks stay in cache between the checks.
-        for rows in chunks(start, stop, 16 * points.shape[1]):
+        # Shorter slices stay in cache between the checks.
+        for rows in slices(start, stop, 16 * points.shape[1]):
             divergence.validate(points[rows], "X")
 
     try:
@@ -135,7 +168,7 @@ def _in_domain(points: Points, divergence: Divergence) -> Points:
         pass
     else:
         return points
-    # A chunk's message counts rows from its own start.
+    # A slice's message counts rows from its own start.
     _check_entries(points, divergence)
     return divergence.validate(points, "X")
 

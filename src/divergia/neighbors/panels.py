@@ -14,14 +14,14 @@ from divergia._core import scalar
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import formula, lean_kernel
 from divergia.neighbors.comparison import Comparison, Points, dense
-from divergia.neighbors.inputs import chunks, map_chunks
 from divergia.neighbors.lanes import CACHE_LINE, HEIGHT, WIDTH
 from divergia.neighbors.lifts import Lift, lift_of
+from divergia.neighbors.slices import map_slices, slices
 
 Singles = NDArray[np.float32]
 Words = NDArray[np.uint64]
 
-_SAMPLE = 256
+_SAMPLE_ROWS = 256
 # A point with a longer vector could overflow float32, and a length this short covers underflow.
 _LONGEST, _SHORTEST = 1e16, 1e-15
 
@@ -69,6 +69,10 @@ class Packer:
         """Pack queries or centres."""
         return self._pack(queries, None, HEIGHT, is_row=False)
 
+    def bytes_with(self, X: Points) -> int:
+        """Return the memory that the rows X and their panels take."""
+        return int(X.nbytes + len(X) * (4 * self.depth + 8 * self._words))
+
     def marks(self, rows: Panels, queries: Panels) -> tuple[Words, Words, Any, bool]:
         """Return what `infinite_lanes` takes, and whether it can find anything."""
         needed = (rows.gappy and self._fatal[0]) or (queries.gappy and self._fatal[1])
@@ -95,17 +99,22 @@ class Packer:
                 _mark(empty, part.start // members, panels.empties)
             return bool(empty.size)
 
-        gappy = any(map_chunks(fill, chunks(0, count, self.depth, members)))
+        gappy = any(map_slices(fill, slices(0, count, self.depth, members)))
         if order is not None:
             group, lane = np.divmod(np.flatnonzero(order < 0), members)
             panels.entries[group, -2, lane] = math.inf
         return Panels(*panels[:3], gappy)
 
 
+def sample_step(n_rows: int) -> int:
+    """Return the step between the rows by which `packer_for` judges them all."""
+    return -(-n_rows // _SAMPLE_ROWS)
+
+
 @np.errstate(all="ignore")
 def packer_for(comparison: Comparison, X: Points) -> Packer | None:
     """Return a packer that suits the rows X, or None if the divergence or their scale has none."""
-    sample = dense(X[:: -(-X.shape[0] // _SAMPLE)])
+    sample = dense(X[:: sample_step(X.shape[0])])
     lift = lift_of(comparison.inner, sample)
     if lift is None:
         return None

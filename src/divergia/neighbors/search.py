@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -56,19 +56,23 @@ class Index:
                 "as kl; pass algorithm='auto'"
             )
         self.comparison, self.X, self.n_rows = comparison, X, X.shape[0]
-        self.algorithm, self._spare = "scan", 0.25
-        self._fast: Shortlister | None = None
-        packer = None if is_sparse(X) else packer_for(comparison, X)
-        if packer is not None:
-            self._spare = 0.25 if packer.lift.exact else 1.0
-            if algorithm == "tree" or (algorithm == "auto" and _suits_tree(comparison, X)):
-                self.algorithm, self._fast = "tree", Tree(comparison, packer, X)
-            else:
-                self._fast = Scan(packer, X)
+        suited = algorithm == "tree" or (algorithm == "auto" and _suits_tree(comparison, X))
+        self._packer = None if is_sparse(X) else packer_for(comparison, X)
+        self.algorithm = "tree" if suited and self._packer else "scan"
+        self._spare = 1.0 if self._packer and not self._packer.lift.exact else 0.25
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def built(self) -> Self:
+        """Do now what the first search would otherwise have to."""
+        _ = self._fast
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
         # The layout depends on the processor, so another machine builds its own.
-        return Index, (self.comparison, self.X, self.algorithm)
+        return {key: value for key, value in vars(self).items() if key not in ("_fast", "_blocks")}
+
+    def __sizeof__(self) -> int:
+        # Dask asks, to know when to spill.
+        return self._packer.bytes_with(self.X) if self._packer else int(self.X.data.nbytes)
 
     def nearest(self, queries: Points, k: int, verbose: bool = False) -> tuple[Floats, Indices]:
         """Return the k least divergences of each query and their rows, ties in order of row."""
@@ -85,14 +89,14 @@ class Index:
     def within(
         self, queries: Points, radius: float, verbose: bool = False
     ) -> tuple[Floats, Indices, Indices]:
-        """Return, in CSR form and nearest first, the finite divergences of at most `radius`."""
+        """Return each query's finite divergences of at most `radius`, their rows, and counts."""
         groups = self._map_groups(
             lambda group, alone: self._within(queries[group], radius, alone),
             queries.shape[0],
             verbose,
         )
         values, rows, counts = map(np.concatenate, zip(*groups, strict=True))
-        return values, rows, np.concatenate([[0], counts.cumsum()])
+        return values, rows, counts
 
     def _map_groups(self, work: Callable[[slice, bool], T], count: int, verbose: bool) -> list[T]:
         if count < _FEW_QUERIES and not verbose:
@@ -195,6 +199,14 @@ class Index:
         return exact
 
     @cached_property
+    def _fast(self) -> Shortlister | None:
+        if self._packer is None:
+            return None
+        if self.algorithm == "tree":
+            return Tree(self.comparison, self._packer, self.X)
+        return Scan(self._packer, self.X)
+
+    @cached_property
     def _excess(self) -> float:
         return _excess(self.X)
 
@@ -205,7 +217,7 @@ class Index:
 
 def _suits_tree(comparison: Comparison, X: Points) -> bool:
     """Say whether the rows are so many, for their bins, that a tree skips most of them."""
-    return comparison.termwise is not None and math.log2(len(X)) >= max(13, 7 + X.shape[1])
+    return comparison.termwise is not None and math.log2(X.shape[0]) >= max(13, 7 + X.shape[1])
 
 
 def _excess(points: Points) -> float:
