@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from divergia.flows import Flows
+from divergia.flows.pooling import pooled
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2933; max-width: 62rem; margin: 2rem auto;
@@ -40,8 +41,6 @@ def printed(flows: Flows, heading: str) -> str:
     """Return the table for a terminal, and what it rests on."""
     table, remark = flows.table, ""
     if max(table.shape) > _MOST_PRINTED:
-        from divergia.plot.flows import pooled
-
         table, remark = pooled(flows), " Small options are pooled here; -o writes them all."
     table = table.rename(index=lambda name: _brief(name, 28), columns=lambda name: _brief(name, 14))
     cells = table.to_string(float_format=_number_format(flows), index_names=False)
@@ -140,8 +139,8 @@ def _grid(flows: Flows, spell: Callable[..., str], tables: list[Any]) -> str:
 
 def _number_format(flows: Flows) -> Callable[[float], str]:
     """Show whole voters, or enough decimals if the results are shares or thousands."""
-    decimals = max(0, 3 - int(np.floor(np.log10(flows.table.to_numpy().sum()) + 1e-6)))
-    return f"{{:,.{decimals}f}}".format
+    decimals = 3 - int(np.floor(np.log10(flows.table.to_numpy().sum()) + 1e-6))
+    return f"{{:,.{max(decimals, 0)}f}}".format if abs(decimals) < 12 else "{:.4g}".format
 
 
 def _brief(name: object, most: int = 200) -> str:

@@ -1,11 +1,12 @@
 """What the user says about moves: labels, a cost or similarity, and forbidden pairs."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Mask, is_labelled
-from divergia._core.validation import as_floats, check_finite, refuse_where
+from divergia._core.validation import as_floats, check_finite, refuse_chunked, refuse_where
 from divergia.flows.margins import Margins
 from divergia.transport.labels import aligned
 
@@ -48,6 +49,9 @@ def allowed_moves(forbidden: Any, cost: Floats | None, margins: Margins) -> Mask
         options &= cost < np.inf
     if forbidden is None:
         return np.asarray(allowed)
+    refuse_chunked(forbidden, "forbidden")
+    if not np.iterable(forbidden):
+        raise ValueError(f"forbidden must be booleans or (from, to) pairs, got {forbidden!r}")
     if not hasattr(forbidden, "shape"):
         forbidden = list(forbidden)
     if np.asarray(forbidden, dtype=object).size and _is_mask(forbidden):
@@ -63,7 +67,7 @@ def allowed_moves(forbidden: Any, cost: Floats | None, margins: Margins) -> Mask
         if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
             raise ValueError(f"forbidden must be booleans or (from, to) pairs, but holds {pair!r}")
         for option, options_there, side in zip(pair, known, ("before", "after"), strict=True):
-            if option not in options_there:
+            if not isinstance(option, Hashable) or option not in options_there:
                 raise ValueError(f"forbidden names {option!r}, which is not an option {side}")
         allowed[known[0].index(pair[0]), known[1].index(pair[1])] = False
     return np.asarray(allowed)

@@ -7,6 +7,7 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, Mask, is_single_precision
 from divergia._core.results import missed
 from divergia._core.validation import as_number
+from divergia.divergences import as_divergence
 from divergia.flows.assumptions import allowed_moves, given_cost, same_labels
 from divergia.flows.evidence import weigh
 from divergia.flows.learning import TOLERANCE, Learned, learn
@@ -64,7 +65,7 @@ def estimate(
     >>> flows.method, bool(abs(flows.table - truth).sum() / 2 < 0.05 * truth.sum())
     ('learned', True)
     """
-    margins = as_margins(before, after)
+    divergence, margins = as_divergence(divergence), as_margins(before, after)
     n, m = margins.n, margins.m
     given, same = given_cost(cost, similarity, margins), same_labels(before, after, margins)
     basis = "the cost given" if similarity is None else "the similarities given"
@@ -134,11 +135,14 @@ def _assumed(
 ) -> Learned:
     """Return the plan between the totals, over independence."""
     finite = cost[cost < np.inf]
-    low, span = (float(finite.min()), float(np.ptp(finite))) if finite.size else (0.0, 0.0)
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    if (span := high - low) == np.inf:
+        raise ValueError("the range of cost or similarity must be finite; scale it down")
+    unit = span or 1.0
     # A constant row or column favours no option, whatever the constant.
-    costs = np.where(allowed, margins.padded(cost, low), np.inf)
+    costs = np.where(allowed, margins.padded((cost - low) / unit, 0.0), np.inf)
     a, b = (side.sum(axis=0) / side.sum() for side in (margins.a, margins.b))
-    plan = solve(costs, a, b, reg=reg or span or 1.0, divergence=divergence)
+    plan = solve(costs, a, b, reg=reg / unit if reg else 1.0, divergence=divergence)
     # A unit may need a move that the plan between the totals leaves empty.
     lift = np.maximum(lift_of(plan.plan), 1e-12) * allowed
     return Learned(lift, int(plan.n_iter), float(plan.marginal_error))

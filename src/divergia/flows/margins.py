@@ -13,6 +13,7 @@ from divergia.transport.labels import aligned, listing
 
 ENTERING = "(entering)"
 LEAVING = "(leaving)"
+MOST_VOTES = 1e300
 # The most arrays of units x rows x columns that are held at once.
 _WORKING_ARRAYS = 6
 
@@ -53,14 +54,17 @@ def as_margins(before: Array, after: Array) -> Margins:
     tables = [side for side in (before, after) if is_labelled(side) and side.ndim == 2]
     if len(tables) == 2 and max(map(len, tables)) > 1:
         after = aligned(after, before.index, "after", "before's units")
-    a, b = _as_votes(before, "before"), _as_votes(after, "after")
-    if len(a) != len(b):
+    a, b = _as_table(before, "before"), _as_table(after, "after")
+    (n_units, n), (n_after, m) = np.atleast_2d(a).shape, np.atleast_2d(b).shape
+    if n_units != n_after:
         raise ValueError(
-            f"before and after must have a row for each unit, but have {len(a)} and {len(b)} rows"
+            f"before and after must have a row for each unit, but have {n_units} and {n_after} rows"
         )
-    n, m = a.shape[1], b.shape[1]
-    job = f"estimating {len(a)} tables of {n} x {m}"
-    check_memory(8 * _WORKING_ARRAYS * len(a) * n * m, job, "pool small options, or merge units")
+    # The options' correlations are square.
+    cells = n_units * n * m + (n * n + m * m) * (n_units > 1)
+    job = f"estimating {n_units} tables of {n} x {m}"
+    check_memory(8 * _WORKING_ARRAYS * cells, job, "pool small options, or merge units")
+    a, b = _as_votes(a, before, "before"), _as_votes(b, after, "after")
     single = is_single_precision(before) or is_single_precision(after)
     a, b = _balanced(a, b, (n + m) * np.finfo(np.float32 if single else np.float64).eps)
     if not (is_labelled(before) or is_labelled(after)):
@@ -80,17 +84,22 @@ def as_margins(before: Array, after: Array) -> Margins:
     return Margins(a, b, n, m, tables[0].index if tables else pd.RangeIndex(1), rows, columns)
 
 
-def _as_votes(side: Array, name: str) -> Floats:
+def _as_table(side: Array, name: str) -> Floats:
     votes = as_floats(side, name)
     if votes.ndim not in (1, 2) or votes.size == 0:
         raise ValueError(
             f"{name} must be a table of units by options, or a vector of totals, "
             f"but has shape {votes.shape}"
         )
+    return votes
+
+
+def _as_votes(votes: Floats, side: Array, name: str) -> Floats:
+    """Check the numbers of `side`, and return a copy with two axes."""
     check_nonnegative(votes, name)
     with np.errstate(over="ignore"):
         total = votes.sum()
-    if not 0 < total < 1e300:
+    if not 0 < total < MOST_VOTES:
         raise ValueError(f"{name} must sum to more than 0 and less than 1e300, not {total:g}")
     votes = np.array(votes, ndmin=2, order="C")
     axes = [None, None, *side.axes][-2:] if is_labelled(side) else [None, None]
@@ -112,11 +121,16 @@ def _seeming_totals(lines: Floats, labels: Any) -> Indices:
     return np.flatnonzero(suspect)
 
 
+def is_whole(votes: Floats) -> bool:
+    """Say whether all are whole numbers."""
+    return bool((votes == np.floor(votes)).all())
+
+
 def _balanced(a: Floats, b: Floats, rounding: float) -> tuple[Floats, Floats]:
     """Add a column to `a` if any unit grows, and one to `b` if any shrinks."""
     first, second = a.sum(axis=1), b.sum(axis=1)
     change = second - first
-    if (a % 1).any() or (b % 1).any() or first.max() > 2**53:
+    if not (is_whole(a) and is_whole(b)) or first.max() > 2**53:
         level = (np.abs(change) <= rounding * first) & (second > 0)
         b[level] *= (first[level] / second[level])[:, None]
         change[level] = 0.0

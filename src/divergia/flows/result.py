@@ -11,6 +11,7 @@ from divergia._core.results import Result
 from divergia._core.validation import as_number
 from divergia.flows import tables
 from divergia.flows.margins import Margins
+from divergia.flows.rounding import whole_tables
 from divergia.flows.uncertainty import Doubt, draws
 from divergia.transport.labels import Labels
 
@@ -85,7 +86,7 @@ class Flows(Result):
 
         They are sharp unless moves are forbidden.
         """
-        return Range(*map(self._shown, tables.bounds(self._allowed, self._margins)))
+        return Range(*map(self._shown, self._bounds))
 
     def interval(self, level: float = 0.9, *, shares: bool = False, random_state: Any = 0) -> Range:
         """Return ranges that hold the true cell for about `level` of the voters.
@@ -93,12 +94,13 @@ class Flows(Result):
         They allow for the model's own error, as measured where the truth is known. They lie within
         `bounds` and contain the estimate. With `shares` they are ranges of row shares.
         """
-        if not 0 < as_number(level, "level") < 1:
+        level = as_number(level, "level")
+        if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, got {level}")
         table = self._tables.sum(axis=0)
         tails = [(1 - level) / 2, (1 + level) / 2]
         ends = np.quantile(draws(table, self._doubt, random_state), tails, axis=0)
-        lower, upper = np.clip(ends, *tables.bounds(self._allowed, self._margins))
+        lower, upper = np.clip(ends, *self._bounds)
         ordered = np.minimum(lower, table), np.maximum(upper, table)
         return Range(
             *(self._shown(self._by_row(end) if shares else end, fractional=True) for end in ordered)
@@ -106,11 +108,15 @@ class Flows(Result):
 
     def whole(self) -> "Flows":
         """Return this estimate in whole voters. Each unit's cells move by less than one."""
-        rounded = tables.whole_tables(self._tables, self._margins)
+        rounded = whole_tables(self._tables, self._margins)
         return replace(self, _tables=rounded, _dtype=np.int64)
 
     def __str__(self) -> str:
         return f"{self.table}\n{self.assumption}"
+
+    @cached_property
+    def _bounds(self) -> tuple[Floats, Floats]:
+        return tables.bounds(self._allowed, self._margins)
 
     def _by_row(self, table: Floats) -> Floats:
         totals = self._margins.a.sum(axis=0)[:, None]

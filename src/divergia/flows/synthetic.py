@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from divergia._core.arrays import Floats
-from divergia._core.validation import as_count, as_number
+from divergia._core.validation import as_count, as_generator, as_number, check_memory
+
+# In log odds. Beyond this the voters' own opinions would be lost in rounding.
+_STRONGEST = 1e6
 
 
 class Electorate(NamedTuple):
@@ -59,9 +62,15 @@ def simulate(
     True
     """
     n_units, n, m = map(as_count, (n_units, n_before, n_after), ("n_units", "n_before", "n_after"))
-    rng, most = np.random.default_rng(random_state), max(n, m)
-    sizes = np.ceil(as_count(voters, "voters") * rng.lognormal(0, 0.6, n_units)).astype(int)
-    change = as_number(growth, "growth") * rng.normal(1, 0.5, n_units)
+    voters, most = as_count(voters, "voters"), max(n, m)
+    loyalty, context = _moderate(loyalty, "loyalty"), _moderate(context, "context")
+    segregation, growth = _moderate(segregation, "segregation"), _moderate(growth, "growth")
+    shift, swing = _moderate(shift, "shift", 0.0), _moderate(swing, "swing", 0.0)
+    job = f"simulating {n_units} units of {voters} voters"
+    check_memory(n_units * voters * (40 * most + 80) + 16 * n * m, job, "lower n_units or voters")
+    rng = as_generator(random_state)
+    sizes = np.ceil(voters * rng.lognormal(0, 0.6, n_units)).astype(int)
+    change = growth * rng.normal(1, 0.5, n_units)
     unit = np.repeat(np.arange(n_units), sizes)
     stands = rng.normal(0, 1, (2, most)) * [[0.9], [0.6]]
     appeal = rng.normal(0, 0.5, most) - 6.0 * np.arange(most) / (most + 6)
@@ -73,7 +82,8 @@ def simulate(
     taste = opinions @ stands + appeal
 
     def choose(utility: Floats) -> Any:
-        return (utility + rng.gumbel(size=utility.shape)).argmax(axis=1)
+        noisy = rng.gumbel(size=utility.shape)
+        return np.add(noisy, utility, out=noisy).argmax(axis=1)
 
     first = choose((taste + leaning[unit])[:, :n])
     local = context * leaning + rng.normal(0, swing, leaning.shape) + rng.normal(0, shift, most)
@@ -92,3 +102,10 @@ def simulate(
         count(unit, second, ~(once & (change[unit] < 0)), (n_units, m)),
         count(first, second, ~once, (n, m)),
     )
+
+
+def _moderate(value: float, name: str, least: float = -_STRONGEST) -> float:
+    number = as_number(value, name, at_least=least)
+    if number > _STRONGEST:
+        raise ValueError(f"{name} must be at most {_STRONGEST:g}, got {number:g}")
+    return number

@@ -8,6 +8,8 @@ import numpy as np
 from divergia._core.arrays import Floats, Indices, Mask
 
 _SUM_NAME = re.compile(r"\b((sub-?)?total[es]?|summe|(ins)?gesamt|zusammen)\b", re.I)
+# Every such name holds one of these, which are far quicker to look for.
+_STEMS = ("total", "summe", "gesamt", "zusammen")
 # Smaller sums of neighbours come about by chance.
 _SMALLEST_SUM = 100
 # So many of the largest rows are compared with every run of rows, not only with those beside them.
@@ -16,8 +18,11 @@ _MOST_SOUGHT = 100
 
 def called_sums(values: Floats, labels: Any) -> Mask:
     """Mark the rows named as totals. A party may have such a name, but is not as large as a sum."""
-    named = [bool(_SUM_NAME.search(str(label).replace("_", " "))) for label in labels]
-    sizes = values.sum(axis=1)
+    texts = [str(label).replace("_", " ") for label in labels.tolist()]
+    whole_text = " ".join(texts).lower()
+    if not any(stem in whole_text for stem in _STEMS):
+        return np.zeros(len(texts), bool)
+    named, sizes = [bool(_SUM_NAME.search(text)) for text in texts], values.sum(axis=1)
     return np.asarray(np.array(named, bool) & (sizes >= np.median(sizes)))
 
 

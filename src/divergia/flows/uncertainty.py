@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from divergia._core.arrays import Floats
-from divergia._core.validation import check_memory
-from divergia.flows.tables import cost_of, lift_of
-from divergia.transport.dense import solve
+from divergia._core.validation import as_generator, check_memory
+from divergia.flows.tables import cost_of, lift_of, projections
 
 N_DRAWS = 1000
 _DEGREES_OF_FREEDOM = 6
@@ -29,7 +28,7 @@ def doubt(n_units: float, informed: bool) -> Doubt:
 def draws(table: Floats, scales: Doubt, random_state: Any) -> Floats:
     """Return tables with the margins of `table`, and its log odds disturbed."""
     check_memory(64 * N_DRAWS * table.size, "drawing the intervals", "pool small options")
-    rng = np.random.default_rng(random_state)
+    rng = as_generator(random_state)
     shares = table / table.sum()
     a, b = shares.sum(axis=1), shares.sum(axis=0)
     filled = shares > 0
@@ -37,4 +36,4 @@ def draws(table: Floats, scales: Doubt, random_state: Any) -> Floats:
     strength = np.exp(scales.strength * rng.normal(size=(N_DRAWS, 1, 1)))
     noise = scales.cell * rng.standard_t(_DEGREES_OF_FREEDOM, (N_DRAWS, *table.shape))
     costs = np.where(filled, strength * cost + noise, np.inf)
-    return np.asarray(solve(costs, a, b, reg=1.0, tol=1e-7).plan * table.sum())
+    return np.asarray(projections(costs, a, b, 1e-7) * table.sum())

@@ -12,7 +12,7 @@ from divergia._core.validation import as_floats
 from divergia.divergences import Divergence
 from divergia.divergences.domains import SIMPLEX
 from divergia.geometry.inputs import as_stack
-from divergia.plot.style import INK, LITERAL, MUTED, shortened, styled_axes
+from divergia.plot.style import INK, LITERAL, MUTED, check_drawable, shortened, styled_axes
 
 _CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, 0.75**0.5]])
 _STEPS = 300
@@ -37,7 +37,7 @@ class Canvas:
         count = self.grid.shape[-1]
         if labels is not None and len(labels) != count:
             raise ValueError(f"labels must hold {count} names, got {len(labels)}")
-        ax, names = styled_axes(ax, title), shortened(labels or [""] * count)
+        ax, names = styled_axes(ax, title), shortened([""] * count if labels is None else labels)
         if self.triangular:
             ax.fill(*_CORNERS.T, facecolor="none", edgecolor=MUTED, linewidth=1, zorder=3)
             for (x, y), name in zip(_CORNERS, names, strict=True):
@@ -53,11 +53,16 @@ class Canvas:
             ax.set_ylabel(names[1], **LITERAL)
         return ax
 
+    def around(self, inside: Mask) -> tuple["Canvas", tuple[slice, ...]]:
+        """Return the least part that holds `inside` with a margin, and where that lies."""
+        rows, columns = (np.flatnonzero(inside.any(axis=axis)) for axis in (1, 0))
+        box = tuple(slice(max(places[0] - 1, 0), places[-1] + 2) for places in (rows, columns))
+        return Canvas(self.grid[box]), box
+
     def region(self, ax: Axes, excess: Floats, colour: str, edge: str, opacity: float) -> None:
         """Fill and outline the part of the grid where `excess`, between -1 and 1, is negative."""
         x, y = self.place(self.grid)
-        if excess.min() < 0:
-            ax.contourf(x, y, excess, [-2, 0], colors=[colour], alpha=opacity)
+        ax.contourf(x, y, excess, [-2, 0], colors=[colour], alpha=opacity)
         if excess.min() < 0 < excess.max():
             ax.contour(x, y, excess, [0], colors=[edge], linewidths=1.4)
 
@@ -69,6 +74,7 @@ class Canvas:
 def drawable(divergence: Divergence, points: Array, name: str) -> Floats:
     """Check that points lie in the plane or on the triangle."""
     stack = as_stack(divergence, points, name)
+    check_drawable(stack, name)
     if stack.shape[1:] == (3,):
         SIMPLEX.validate(points, name)
     elif stack.shape[1:] != (2,) or divergence.domain == SIMPLEX:
@@ -92,14 +98,18 @@ def canvas_for(
         return Canvas(np.stack([(1 - v) * (1 - u), (1 - v) * u, v], axis=-1))
     if limits is not None:
         box = np.atleast_2d(as_floats(limits, "limits"))
-        if box.shape != (size, 2) or not (np.isfinite(box).all() and (np.diff(box) > 0).all()):
+        if box.shape != (size, 2) or not (np.isfinite(box).all() and (box[:, 0] < box[:, 1]).all()):
             raise ValueError(f"limits must be {size} finite pairs (low, high), got {limits}")
+        check_drawable(box, "limits")
+        if (np.diff(box) < 1e-12 * abs(box).max(axis=1, keepdims=True) + 1e-200).any():
+            raise ValueError(f"limits must lie far enough apart to draw between, got {limits}")
         return Canvas(_grid(box[:, 0], box[:, 1], _STEPS))
     floor = 0.0 if divergence.domain.name == "cone" else -np.inf
     low, high = points.min(0), points.max(0)
     span = np.maximum(high - low, 0.2 * ((high - low).max() or abs(points).max() or 1.0))
-    for _ in range(8 if wanted else 0):
-        assert wanted is not None
+    for _ in range(8):
+        if wanted is None:
+            break
         grid = _grid(np.maximum(low - span, floor), high + span, 80)
         seen = np.vstack([points, grid[wanted(grid)]])
         low, high, reach = seen.min(0), seen.max(0), high - low + 2 * span

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from divergia._core.arrays import Array
+from divergia._core.arrays import Array, to_numpy
+from divergia._core.validation import refuse_chunked, refuse_where
 from divergia.plot.style import INK, LITERAL, MUTED, new_figure
 
 _WIDTH = 12.0
@@ -25,8 +26,10 @@ def colour_transfer(
 
     `credit` is a line of small print below. A `figure` that is given is resized to fit.
     """
-    if not recoloured:
+    if not (isinstance(recoloured, Mapping) and recoloured):
         raise ValueError("recoloured must hold at least one image, under its title")
+    source, target = _thinned(source, "source"), _thinned(target, "target")
+    recoloured = {title: _thinned(image, "recoloured") for title, image in recoloured.items()}
     figure = new_figure() if figure is None else figure
     shape = np.shape(source)
     ratio = float(np.clip(shape[0] / shape[1], 0.4, 1.5))
@@ -42,9 +45,7 @@ def colour_transfer(
     def panel(image: Array, title: str, left: float, bottom: float, side: float) -> None:
         box = (left / _WIDTH, bottom / height, side / _WIDTH, side * ratio / height)
         ax = figure.add_axes(box, anchor="NW")
-        # Matplotlib copies an image as floats, so thin out a large one first.
-        step = max(1, max(np.shape(image)) // 1500)
-        ax.imshow(np.asarray(image)[::step, ::step])
+        ax.imshow(image, cmap="gray", vmin=0, vmax=1)
         ax.set_axis_off()
         colour, size = (INK, 13) if side == large else (MUTED, 11)
         ax.set_title(title, loc="left", color=colour, fontsize=size, pad=5, **LITERAL)
@@ -56,3 +57,21 @@ def colour_transfer(
     if credit:
         figure.text(_GAP / _WIDTH, 0.1 / height, credit, color=MUTED, fontsize=8.5, **LITERAL)
     return figure
+
+
+def _thinned(image: Array, name: str) -> Array:
+    """Check an image, and keep no more pixels than show: Matplotlib copies them as floats."""
+    refuse_chunked(image, name)
+    try:
+        pixels = to_numpy(image)
+    except ValueError as error:
+        raise ValueError(f"{name} must be an image: {error}") from None
+    is_image = pixels.ndim >= 2 and pixels.shape[2:] in ((), (3,), (4,))
+    if not (is_image and pixels.size and pixels.dtype.kind in "iuf"):
+        raise ValueError(
+            f"{name} must be a grey, RGB or RGBA image, got {pixels.dtype} of shape {pixels.shape}"
+        )
+    step, white = max(1, max(pixels.shape) // 1500), 1 if pixels.dtype.kind == "f" else 255
+    pixels = pixels[::step, ::step]
+    refuse_where(~((pixels >= 0) & (pixels <= white)), pixels, name, f"must lie in [0, {white}]")
+    return pixels / white if pixels.ndim == 2 else pixels

@@ -5,8 +5,23 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from divergia._core.arrays import Array, Floats, is_labelled
-from divergia._core.validation import as_floats
-from divergia.plot.style import INK, LITERAL, MASS, SERIES, new_figure, shortened, styled_axes
+from divergia._core.validation import (
+    as_count,
+    as_floats,
+    check_memory,
+    check_nonnegative,
+    refuse_where,
+)
+from divergia.plot.style import (
+    INK,
+    LITERAL,
+    MASS,
+    SERIES,
+    check_drawable,
+    new_figure,
+    shortened,
+    styled_axes,
+)
 
 _MOST_PANELS, _MOST_BARS, _MOST_ROW_LABELS, _MOST_BANDS = 24, 10, 30, 600
 
@@ -24,11 +39,7 @@ def factors(
     A component is drawn as a matrix if it is one, as a picture if `shape` is given, and otherwise
     by its ten largest features. DataFrames supply the labels. A `figure` given is resized to fit.
     """
-    weights, parts = as_floats(codes, "codes"), as_floats(components, "components")
-    if weights.ndim != 2 or parts.ndim not in (2, 3) or weights.shape[1] != len(parts):
-        raise ValueError(f"codes {weights.shape} and components {parts.shape} do not fit together")
-    if shape is not None and shape[0] * shape[1] != parts[0].size:
-        raise ValueError(f"shape is {shape}, but a component has {parts[0].size} features")
+    weights, parts = _checked(codes, components, shape)
     amounts = weights * parts.sum(axis=1) if parts.ndim == 2 else weights
     shown = np.sort(np.argsort(-amounts.sum(axis=0), kind="stable")[:_MOST_PANELS])
     across = min(len(shown), 2 if len(shown) <= 4 else 3 if len(shown) <= 9 else 4)
@@ -59,12 +70,35 @@ def factors(
     return figure
 
 
+def _checked(codes: Array, components: Array, shape: Array) -> tuple[Floats, Floats]:
+    weights, parts = as_floats(codes, "codes"), as_floats(components, "components")
+    fit = weights.ndim == 2 and parts.ndim in (2, 3) and weights.shape[1] == len(parts)
+    if not (fit and weights.size and parts.size):
+        raise ValueError(f"codes {weights.shape} and components {parts.shape} do not fit together")
+    check_memory(32 * weights.size + 8 * parts.size, "drawing the factors", "draw fewer rows")
+    for name, factor in (("codes", weights), ("components", parts)):
+        check_drawable(factor, name)
+        if factor.ndim == 2:
+            check_nonnegative(factor, name)
+    if parts.ndim == 3:
+        if parts.shape[1] != parts.shape[2]:
+            raise ValueError(f"components must be square matrices, got shape {parts.shape}")
+        faulty = np.eye(parts.shape[1], dtype=bool) & (parts <= 0)
+        refuse_where(faulty, parts, "components", "must have positive diagonals")
+    if shape is not None:
+        sides = [as_count(side, "shape") for side in np.ravel(shape).tolist()]
+        if len(sides) != 2 or sides[0] * sides[1] != parts[0].size:
+            raise ValueError(f"shape is {shape}, but a component has {parts[0].size} features")
+    return weights, parts
+
+
 def _draw_shares(ax: Array, amounts: Floats, labels: Array) -> None:
     totals = amounts.sum(axis=1, keepdims=True)
     shares = amounts / np.where(totals > 0, totals, 1.0)
     order = np.lexsort((-shares.max(axis=1), shares.argmax(axis=1)))
     count, rank = shares.shape
-    bands = [shares[rows].mean(axis=0) for rows in np.array_split(order, min(count, _MOST_BANDS))]
+    cuts = np.linspace(0, count, min(count, _MOST_BANDS) + 1).round().astype(int)
+    bands = np.add.reduceat(shares[order], cuts[:-1]) / np.diff(cuts)[:, None]
     box = (0.5, rank + 0.5, count - 0.5, -0.5)
     image = ax.imshow(
         bands, cmap=MASS, vmin=0, vmax=1, aspect="auto", extent=box, interpolation="nearest"

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
-from divergia._core.arrays import Floats, is_labelled
-from divergia.flows.margins import ENTERING, LEAVING
+from divergia._core.arrays import Floats
+from divergia.flows.pooling import pooled
 from divergia.plot.style import INK, LITERAL, MASS, MUTED, SERIES, shortened, styled_axes
-from divergia.plot.transport import as_plan, label_axis
+from divergia.plot.transport import label_axis
 
-MOST_OPTIONS = 12
 _COLOURS = (*SERIES, "#c9a227", "#3aa6b9", "#c8453b", "#6c8f2f", "#2c3e78", "#d98cb3")
 # In heights of the whole electorate.
 _GAP, _LINE = 0.012, 0.05
@@ -47,10 +47,12 @@ def sankey(flows: Any, *, ax: Axes | None = None, title: str | None = None) -> A
     starts = tops[0][:, None] + np.cumsum(mass, axis=1) - mass
     ends = tops[1] + np.cumsum(mass, axis=0) - mass
     x = np.linspace(0, 1, 30)
-    for row, column in np.argwhere(mass > 1e-4):
-        top = starts[row, column] + (ends - starts)[row, column] * x * x * (3 - 2 * x)
-        colour = colours.get(str(table.index[row]), MUTED)
-        ax.fill_between(x, top, top + mass[row, column], color=colour, alpha=0.45, linewidth=0)
+    rows, columns = np.nonzero(mass > 1e-4)
+    upper = starts[rows, columns, None] + (ends - starts)[rows, columns, None] * x * x * (3 - 2 * x)
+    heights = np.hstack([upper, upper[:, ::-1] + mass[rows, columns, None]])
+    bands = np.stack(np.broadcast_arrays(np.append(x, x[::-1]), heights), axis=-1)
+    shades = [colours.get(str(table.index[row]), MUTED) for row in rows]
+    ax.add_collection(PolyCollection(list(bands), facecolors=shades, alpha=0.45, linewidth=0))
     ax.set(xlim=(-0.04, 1.04), ylim=(bottom, -bottom))
     return ax
 
@@ -75,29 +77,6 @@ def flow_shares(flows: Any, *, ax: Axes | None = None, title: str | None = None)
     return ax
 
 
-def pooled(flows: Any) -> Any:
-    """Return the table as a DataFrame without empty options, and with at most 12 a side."""
-    import pandas as pd
-
-    table = flows if is_labelled(flows) else getattr(flows, "table", flows)
-    frame = pd.DataFrame(as_plan(table), *(table.axes if is_labelled(table) else ()))
-    if not frame.to_numpy().any():
-        raise ValueError("the table of flows is all zeros")
-    for flag, name in (("entering", ENTERING), ("leaving", LEAVING)):
-        frame = frame.set_axis([*map(str, frame.index)])
-        if not is_labelled(flows) and getattr(flows, flag, False):
-            frame.index = [*frame.index[:-1], name]
-        frame = frame[frame.sum(axis=1) > 0]
-        if len(frame) > MOST_OPTIONS:
-            apart = frame.index == name
-            sizes = np.where(apart, np.inf, frame.sum(axis=1))
-            small = np.argsort(np.argsort(-sizes, kind="stable")) >= MOST_OPTIONS - 1
-            rest = frame[small].sum().to_frame(f"({small.sum()} others)").T
-            frame = pd.concat([frame[~small & ~apart], rest, frame[apart]])
-        frame = frame.T
-    return frame
-
-
 def count(votes: float) -> str:
     """Spell a number of voters, with decimals only if it is too small to be a count."""
-    return f"{votes:,.0f}" if votes >= 10 else f"{votes:.2g}"
+    return f"{votes:,.0f}" if 10 <= votes < 1e15 else f"{votes:.2g}"

@@ -18,7 +18,16 @@ from divergia.geometry import centroid, intersect_spheres, lift, sphere_to_plane
 from divergia.geometry.frame import sided
 from divergia.geometry.inputs import as_amounts, as_sided, as_stack
 from divergia.plot.canvas import Canvas, canvas_for, drawable
-from divergia.plot.style import FAINT, INK, LITERAL, MUTED, SERIES, new_figure, styled_axes
+from divergia.plot.style import (
+    FAINT,
+    INK,
+    LITERAL,
+    MUTED,
+    SERIES,
+    check_drawable,
+    new_figure,
+    styled_axes,
+)
 
 
 def _fields(divergence: Divergence, side: str, grid: Floats, centers: Floats) -> Iterator[Array]:
@@ -53,9 +62,11 @@ def _draw_balls(
     radii = as_amounts(radii, len(centers), "radii")
     canvas = _canvas_for_balls(divergence, side, centers, radii, limits)
     ax, fields = canvas.axes(*frame), _fields(divergence, side, canvas.grid, centers)
-    for center, radius, values, colour in zip(centers, radii, fields, cycle(SERIES)):
-        canvas.region(ax, _excess(values, radius), colour, colour, 0.13)
-        canvas.mark(ax, center, c=colour)
+    for radius, values, colour in zip(radii, fields, cycle(SERIES)):
+        if (inside := values < radius).any():
+            part, box = canvas.around(inside)
+            part.region(ax, _excess(values[box], radius), colour, colour, 0.13)
+    canvas.mark(ax, centers, c=[SERIES[k % len(SERIES)] for k in range(len(centers))])
     return canvas, ax
 
 
@@ -119,13 +130,15 @@ def voronoi(
     canvas = canvas_for(divergence, centers, limits)
     ax = canvas.axes(ax, title, labels)
     least = second = np.full(canvas.grid.shape[:-1], np.inf)
-    owner = np.zeros(least.shape, int)
+    owner = np.full(least.shape, -1)
     for k, values in enumerate(_fields(divergence, side, canvas.grid, centers)):
         owner[values < least] = k
         least, second = np.minimum(least, values), np.minimum(second, np.maximum(least, values))
-    for k, values in enumerate(_fields(divergence, side, canvas.grid, centers)):
-        rival = np.where(owner == k, second, least)
-        canvas.region(ax, _excess(values, rival), SERIES[k % len(SERIES)], "white", 0.3)
+    for k in np.unique(owner[owner >= 0]):
+        part, box = canvas.around(owner == k)
+        (values,) = _fields(divergence, side, part.grid, centers[[k]])
+        rival = np.where(owner[box] == k, second[box], least[box])
+        part.region(ax, _excess(values, rival), SERIES[k % len(SERIES)], "white", 0.3)
     canvas.mark(ax, centers, c=INK)
     return ax
 
@@ -179,6 +192,7 @@ def lifted(
     centers = as_stack(divergence, centers, "centers")
     if centers.shape[1:] not in ((1,), (2,)):
         raise ValueError(f"centers must have 1 or 2 entries each, got shape {centers.shape}")
+    check_drawable(centers, "centers")
     radii, solid = as_amounts(radii, len(centers), "radii"), centers.shape[1] == 2
     if ax is not None and (ax.name == "3d") != solid:
         raise ValueError("ax must have projection='3d' if, and only if, centres have two entries")

@@ -7,6 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from divergia._core.arrays import Floats
+from divergia._core.validation import refuse_where
+
 INK = "#1f2933"
 MUTED = "#6b7785"
 FAINT = "#d5dae0"
@@ -16,6 +19,8 @@ MASS = LinearSegmentedColormap.from_list("mass", ["#ffffff", "#a9cfe8", SERIES[0
 # Users' labels are text: '$5 to $9' is not a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 DPI = 150
+# Matplotlib multiplies coordinates together, and sums of masses must stay finite.
+_LARGEST = 1e150
 
 
 def new_figure(width: float = 7.0, height: float = 5.6, *, shown: bool = True) -> Figure:
@@ -37,6 +42,12 @@ def styled_axes(ax: Axes | None, title: str | None = None) -> Axes:
     if title:
         ax.set_title(title, loc="left", color=INK, fontsize=11, **LITERAL)
     return ax
+
+
+def check_drawable(values: Floats, name: str) -> None:
+    """Refuse numbers that Matplotlib would leave out, or overflow on."""
+    if values.size and not -_LARGEST <= values.min() <= values.max() <= _LARGEST:
+        refuse_where(~(abs(values) <= _LARGEST), values, name, "must be finite, and within 1e150")
 
 
 def shortened(labels: Iterable[object], most: int = 28) -> list[str]:

@@ -10,8 +10,17 @@ from matplotlib.colors import PowerNorm, to_rgba
 from matplotlib.ticker import MaxNLocator
 
 from divergia._core.arrays import Array, Floats, is_labelled
-from divergia._core.validation import as_floats, check_finite, check_nonnegative
-from divergia.plot.style import INK, LITERAL, MASS, MUTED, SERIES, shortened, styled_axes
+from divergia._core.validation import as_floats, check_memory, check_nonnegative
+from divergia.plot.style import (
+    INK,
+    LITERAL,
+    MASS,
+    MUTED,
+    SERIES,
+    check_drawable,
+    shortened,
+    styled_axes,
+)
 
 _MOST_CELLS = 300
 _MOST_TICKS = 30
@@ -27,12 +36,13 @@ def plan(result: Any, *, ax: Axes | None = None, title: str | None = None) -> Ax
     pixels.
     """
     table = result if is_labelled(result) else getattr(result, "plan", result)
-    mass = as_plan(table)
+    mass = _as_plan(table)
     ax = styled_axes(ax, title)
     n_rows, n_columns = mass.shape
     blocks, steps = mass, [-(-size // _MOST_CELLS) for size in mass.shape]
-    for axis, step in enumerate(steps):
-        blocks = np.add.reduceat(blocks, np.arange(0, mass.shape[axis], step), axis=axis)
+    # Along the rows first, which reads memory in order.
+    for axis in (1, 0):
+        blocks = np.add.reduceat(blocks, np.arange(0, mass.shape[axis], steps[axis]), axis=axis)
     bottom, right = np.multiply(blocks.shape, steps) - 0.5
     norm = PowerNorm(0.5, 0.0, blocks.max() or 1.0)
     picture = ax.imshow(
@@ -66,19 +76,21 @@ def coupling(
 
     Only the 8,000 largest entries of the plan are drawn.
     """
-    mass = as_plan(result if is_labelled(result) else getattr(result, "plan", result))
+    mass = _as_plan(result if is_labelled(result) else getattr(result, "plan", result))
     clouds = {"source": as_floats(x, "x"), "target": as_floats(y, "y")}
     for name, points, size in zip("xy", clouds.values(), mass.shape, strict=True):
         if points.shape != (size, 2):
             raise ValueError(
                 f"{name} must have shape {(size, 2)} for this plan, got {points.shape}"
             )
-        check_finite(points, name)
+        check_drawable(points, name)
     ax = styled_axes(ax, title)
-    largest = np.argpartition(mass, -min(_MOST_LINES, mass.size), axis=None)[-_MOST_LINES:]
-    rows, columns = np.unravel_index(largest[mass.flat[largest] > 0], mass.shape)
+    filled = np.flatnonzero(mass > 0)
+    if len(filled) > _MOST_LINES:
+        filled = filled[np.argpartition(mass.ravel()[filled], -_MOST_LINES)[-_MOST_LINES:]]
+    rows, columns = np.unravel_index(filled, mass.shape)
     shades = np.tile(to_rgba(INK), (len(rows), 1))
-    shades[:, 3] = 0.6 * mass[rows, columns] / mass.max()
+    shades[:, 3] = 0.6 * (mass[rows, columns] / mass.max())
     ends = np.stack([clouds["source"][rows], clouds["target"][columns]], axis=1)
     ax.add_collection(LineCollection(list(ends), colors=shades, linewidths=0.7))
     area = np.clip(3000 / max(mass.shape), 3, 40)
@@ -93,12 +105,13 @@ def coupling(
     return ax
 
 
-def as_plan(table: Array) -> Floats:
-    """Return one matrix of masses, checked."""
+def _as_plan(table: Array) -> Floats:
     mass = as_floats(table, "plan")
     if mass.ndim != 2 or mass.size == 0:
         raise ValueError(f"plan must be one matrix with entries, got shape {mass.shape}")
+    check_memory(3 * mass.size, "drawing the plan", "draw a part of it")
     check_nonnegative(mass, "plan")
+    check_drawable(mass, "plan")
     return mass
 
 
