@@ -98,7 +98,6 @@ def test_notes_a_parent_typed_in_another_case(capsys):
         (PLAIN + "guide_dog\tpet\n", "--format word2vec", "two nodes would be 'guide_dog'"),
         ("id,name,parent\n1,a,\n2,b,a\n3,c,b\n", "", "--columns CHILD,PARENT"),
         (PLAIN, "--plot disk.png -d 5", "--plot draws two dimensions"),
-        (PLAIN, "-d 1", "--dimensions must be at least 2"),
         (PLAIN, "-o edges.tsv", "would overwrite the input"),
         (PLAIN, "-o out.csv --format word2vec", "does not suit"),
         ("", "", "empty"),

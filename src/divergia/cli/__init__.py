@@ -6,7 +6,9 @@ answered at once.
 """
 
 import argparse
+import gc
 import io
+import os
 import re
 import sys
 import warnings
@@ -18,6 +20,7 @@ from divergia import __version__
 from divergia._core.errors import ConvergenceError
 
 _COMMANDS = ("transport", "flows", "neighbors", "cluster", "factorize", "embed")
+_YOUNG_OBJECTS = 500_000
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,8 +30,19 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit status."""
+    """Run one command, by default the process's own, and return its exit status."""
     arguments = _parser().parse_args(argv)
+    if argv is not None:
+        return _run(arguments)
+    # Imports make half a million objects that are never garbage. Searching them again and again,
+    # and once more at exit, would take a quarter of a short run.
+    gc.set_threshold(_YOUNG_OBJECTS)
+    status = _run(arguments)
+    gc.freeze()
+    return status
+
+
+def _run(arguments: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -36,8 +50,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(record=True) as notes:
             warnings.simplefilter("always", UserWarning)
             arguments.run(arguments)
+        sys.stdout.flush()
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
         _say("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1

@@ -9,14 +9,14 @@ The file may be a table, .npy, .npz (dense or SciPy sparse) or Matrix Market.
 
 import argparse
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from divergia.cli.options import Source, add_table_arguments, sources
-from divergia.cli.outputs import TABLE_SUFFIXES, check_paths, write_all
+from divergia.cli.options import Source, add_table_arguments, at_least, blaming, sources
+from divergia.cli.outputs import TABLE_SUFFIXES, check_paths, report, write_all
 from divergia.cli.rows import (
     add_divergence_arguments,
     allows_negatives,
@@ -30,15 +30,16 @@ from divergia.cli.rows import (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, help="the rows to cluster")
-    add("-k", "--clusters", type=int, required=True, metavar="K", help="the number of clusters")
+    count: dict[str, Any] = {"type": at_least(1), "metavar": "N"}
+    add("-k", "--clusters", required=True, help="the number of clusters", **count)
     add("-o", "--output", type=Path, metavar="FILE", help="write row,cluster,divergence")
     add("--centers", "--centres", type=Path, metavar="FILE", help="write the centres, one a row")
     aim = parser.add_mutually_exclusive_group().add_argument
     aim("--minimax", action="store_true", help="minimise the largest divergence, not the sum")
     aim("--weights", metavar="COLUMN", help="the column that holds the rows' weights")
-    add("--restarts", type=int, default=3, metavar="N", help="keep the best of N runs (default: 3)")
-    add("--max-iter", type=int, default=300, metavar="N", help="steps in a run (default: 300)")
-    add("--seed", type=int, default=0, help="for the choice of first centres (default: 0)")
+    add("--restarts", default=3, help="keep the best of N runs (default: 3)", **count)
+    add("--max-iter", default=300, help="steps in a run (default: 300)", **count)
+    add("--seed", type=at_least(0), default=0, help="for the choice of first centres (default: 0)")
     add_divergence_arguments(parser, "centre")
     add_table_arguments(parser)
 
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_paths([arguments.data], outputs)
     (source,) = sources(arguments, arguments.data)
     fitting = {}
-    if arguments.weights:
+    if arguments.weights is not None:
         matrix, fitting["sample_weight"] = _read_weighted(source, arguments)
     else:
         matrix = read_rows(source, arguments)
@@ -62,36 +63,34 @@ def run(arguments: argparse.Namespace) -> None:
     import numpy as np
     import pandas as pd
 
-    from divergia.cli.tables import write_table
+    from divergia.cli.tables import write_array, write_table
     from divergia.cluster import KCenters, KMeans
 
     options |= {"n_init": arguments.restarts, "max_iter": arguments.max_iter}
     kind = KCenters if arguments.minimax else KMeans
     started = time.perf_counter()
-    try:
+    with blaming(source):
         model = kind(arguments.clusters, random_state=arguments.seed, **options)
         model.fit(data.points, **fitting)
-    except ValueError as error:
-        raise source.error(str(error)) from None
     seconds = time.perf_counter() - started
 
     numbered = arguments.output and arguments.output.suffix.lower() == ".npy"
     rows = np.arange(len(data.labels)) if numbered else data.labels.to_numpy()
     frame = pd.DataFrame({"row": rows, "cluster": model.labels_, "divergence": model.divergences_})
-    writers: dict[Path, Callable[[Path], object]] = {}
-    if arguments.output:
-        writers[arguments.output] = partial(write_table, frame)
-    if arguments.centers and stacked:
-        writers[arguments.centers] = partial(_write_stack, model.cluster_centers_)
-    elif arguments.centers:
-        centers = pd.DataFrame(model.cluster_centers_, columns=data.columns)
-        writers[arguments.centers] = partial(write_table, centers)
-    write_all(writers)
+    centers = model.cluster_centers_
+    if stacked:
+        write_centers = partial(write_array, centers)
+    else:
+        write_centers = partial(write_table, pd.DataFrame(centers, columns=data.columns))
+    write_all({arguments.output: partial(write_table, frame), arguments.centers: write_centers})
     cost = "radius" if arguments.minimax else "inertia"
-    print(f"clustered     {len(rows)} rows; {arguments.divergence}")
-    print(f"{cost:<14}{getattr(model, cost + '_'):.10g}")
-    print("sizes        ", *np.bincount(model.labels_, minlength=arguments.clusters))
-    print(f"time          {seconds:.2f} s, {model.n_iter_} iterations")
+    figures = {
+        "clustered": f"{len(rows)} rows; {arguments.divergence}",
+        cost: f"{getattr(model, cost + '_'):.10g}",
+        "sizes": " ".join(map(str, np.bincount(model.labels_, minlength=arguments.clusters))),
+        "time": f"{seconds:.2f} s, {model.n_iter_} iterations",
+    }
+    report(figures)
     if not arguments.output:
         show(frame)
 
@@ -121,10 +120,3 @@ def _read_weighted(source: Source, arguments: argparse.Namespace) -> tuple[Any, 
     if len(rows) < len(frame):
         weights = weights[frame.index.isin(rows.index)]
     return rows, weights.to_numpy()
-
-
-def _write_stack(stack: Any, path: Path) -> None:
-    import numpy as np
-
-    with path.open("wb") as file:
-        np.save(file, stack)

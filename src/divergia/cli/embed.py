@@ -20,8 +20,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from divergia.cli.options import Source, add_table_arguments, sources
-from divergia.cli.outputs import FIGURE_SUFFIXES, TABLE_SUFFIXES, check_paths, write_all
+from divergia.cli.options import Source, add_table_arguments, at_least, blaming, sources
+from divergia.cli.outputs import (
+    FIGURE_SUFFIXES,
+    TABLE_SUFFIXES,
+    check_paths,
+    drawing,
+    report,
+    write_all,
+)
 
 _WORD2VEC_SUFFIXES = (".txt", ".vec", ".w2v")
 # Scoring every node takes quadratic time; beyond this many pairs, a sample is scored.
@@ -40,9 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--format", choices=("csv", "word2vec"), help="of standard output (default: csv)")
     add("--plot", type=Path, metavar="FILE", help="draw the disk, as .png, .jpg, .svg or .pdf")
-    add("-d", "--dimensions", type=int, metavar="N", help="(default: 10, or 2 with --plot)")
-    add("--epochs", type=int, default=200, metavar="N", help="the most to take (default: 200)")
-    add("--seed", type=int, default=0, metavar="N", help="fixes the result (default: 0)")
+    add("-d", "--dimensions", type=at_least(2), metavar="N", help="(default: 10, or 2 with --plot)")
+    add("--epochs", type=at_least(0), default=200, metavar="N", help="at most (default: 200)")
+    add("--seed", type=at_least(0), default=0, metavar="N", help="fixes the result (default: 0)")
     add("-q", "--quiet", action="store_true", help="show no progress")
     add_table_arguments(parser)
 
@@ -52,18 +59,20 @@ def run(arguments: argparse.Namespace) -> None:
     suffixes = (*TABLE_SUFFIXES, *_WORD2VEC_SUFFIXES)
     check_paths([arguments.edges], [(output, suffixes), (plot, FIGURE_SUFFIXES)])
     dim, as_word2vec = _settings(arguments)
-    edges = _read_edges(*sources(arguments, arguments.edges))
+    (source,) = sources(arguments, arguments.edges)
+    edges = _read_edges(source)
     words = _words(edges) if as_word2vec else None
     from divergia.embedding import HierarchyEmbedding
 
     started = time.perf_counter()
     model = HierarchyEmbedding(
         dim, max_iter=arguments.epochs, random_state=arguments.seed, verbose=not arguments.quiet
-    ).fit(edges)
+    )
+    with blaming(source):
+        model.fit(edges)
     seconds = time.perf_counter() - started
     write = partial(_write_word2vec, model, words) if words else partial(_write_table, model)
-    writers = ((output, write), (plot, partial(_draw, model)))
-    write_all({path: writer for path, writer in writers if path})
+    write_all({output: write, plot: drawing(partial(_draw, model), 12, 6.5)})
     if output is None:
         _print(write)
     n = len(model.nodes_)
@@ -75,16 +84,11 @@ def run(arguments: argparse.Namespace) -> None:
         "MAP": f"{precision:.4f}{sampled}",
         "time": f"{seconds:.2f} s, {model.n_iter_} epochs",
     }
-    for name, figure in figures.items():
-        print(f"{name:<14}{figure}", file=sys.stdout if output else sys.stderr)
+    report(figures, sys.stdout if output else sys.stderr)
 
 
 def _settings(arguments: argparse.Namespace) -> tuple[int, bool]:
     """Check the flags; return the dimension and whether to write word2vec text."""
-    for name, least in (("dimensions", 2), ("epochs", 0), ("seed", 0)):
-        value = getattr(arguments, name)
-        if value is not None and value < least:
-            raise ValueError(f"--{name} must be at least {least}, got {value}")
     dim = arguments.dimensions or (2 if arguments.plot else 10)
     if arguments.plot and dim != 2:
         raise ValueError(f"--plot draws two dimensions, not {dim}; leave out --dimensions")
@@ -101,14 +105,14 @@ def _settings(arguments: argparse.Namespace) -> tuple[int, bool]:
 
 def _read_edges(source: Source) -> list[tuple[str, str | None]]:
     from divergia.cli.tables import read_table
-    from divergia.cli.tables.labels import key
+    from divergia.cli.tables.labels import as_label, key
     from divergia.cli.tables.numbers import is_missing
     from divergia.cli.tables.table import note
 
     if source.drop or source.totals or source.labels:
         raise ValueError("--drop, --totals and --labels do not apply to edges; see --columns")
     table = read_table(source)
-    header = [table.text(column)[0] for column in range(table.width)]
+    header = [as_label(cells[0]) for cells in table.columns]
     if table.names is None and source.header_rows is None and _is_header(table, header):
         table = read_table(replace(source, header_rows=1))
     children, parents = map(table.text, _edge_columns(table))
@@ -135,6 +139,7 @@ def _read_edges(source: Source) -> list[tuple[str, str | None]]:
 
 def _is_header(table: Any, row: list[str]) -> bool:
     """Judge a first row that the reader took for data. Names used nowhere else are suspect."""
+    from divergia.cli.tables.layout import header_doubt
     from divergia.embedding.graph import PARENT_NAME
 
     used = {name for column in range(table.width) for name in table.text(column)[1:]}
@@ -142,11 +147,7 @@ def _is_header(table: Any, row: list[str]) -> bool:
         return False
     if any(map(PARENT_NAME.search, row)):
         return True
-    flags = [table.source.flag("header-rows", count) for count in (1, 0)]
-    problem = (
-        f"this line may be column names or an edge; pass {flags[0]} or {flags[1]} to say which"
-    )
-    raise table.source.error(problem, table.lines[0])
+    raise header_doubt(table.source, table.lines[0], "an edge")
 
 
 def _edge_columns(table: Any) -> list[int]:
@@ -202,12 +203,9 @@ def _print(write: Callable[[Path], None]) -> None:
     sys.stdout.flush()
 
 
-def _draw(model: Any, path: Path) -> None:
+def _draw(model: Any, figure: Any) -> None:
     from divergia.plot.hierarchy import disk
-    from divergia.plot.style import new_figure
 
-    figure = new_figure(12, 6.5, shown=False)
     left, right = figure.subplots(1, 2)
     disk(model, ax=left, title="The Poincare disk")
     disk(model, ax=right, radius="distance", title="The same, with true distances from the centre")
-    figure.savefig(path)

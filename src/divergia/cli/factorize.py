@@ -12,13 +12,19 @@ import argparse
 import sys
 import time
 import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from divergia.cli.options import add_table_arguments, sources
-from divergia.cli.outputs import FIGURE_SUFFIXES, TABLE_SUFFIXES, check_paths, write_all
+from divergia.cli.options import add_table_arguments, at_least, blaming, given, sources
+from divergia.cli.outputs import (
+    FIGURE_SUFFIXES,
+    TABLE_SUFFIXES,
+    check_paths,
+    drawing,
+    report,
+    write_all,
+)
 
 _NMF_FLAGS = ("side", "init", "prior_codes", "prior_components")
 _MOST_NAMED = 8
@@ -27,12 +33,15 @@ _MOST_NAMED = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", type=Path, help="one row for each sample, one column for each feature")
-    add("-k", "--n-components", type=int, required=True, metavar="K", help="how many components")
+    count: dict[str, Any] = {"type": at_least(1), "metavar": "N"}
+    add("-k", "--n-components", required=True, help="how many components", **count)
     add("-o", "--codes", type=Path, metavar="FILE", help="write each row's amounts, W")
     add("--components", type=Path, metavar="FILE", help="write the components, H")
     add("--fitted", type=Path, metavar="FILE", help="write the model, which fills in missing cells")
     add("--plot", type=Path, metavar="FILE", help="draw both, as .png, .jpg, .svg or .pdf")
-    add("--shape", type=int, nargs=2, metavar=("H", "W"), help="draw components as pictures")
+    add(
+        "--shape", type=at_least(1), nargs=2, metavar=("H", "W"), help="draw components as pictures"
+    )
     add("-v", "--verbose", action="store_true", help="show progress, even if not at a terminal")
     add = parser.add_argument_group("the model").add_argument
     add(
@@ -50,10 +59,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         )
     add("--init", metavar="NAME", help="nndsvda (default), nndsvd, nndsvdar or random")
     add("--dictionary", action="store_true", help="treat rows, atoms and codes as distributions")
-    add("--max-nonzero", type=int, metavar="N", help="the most atoms in a dictionary's code")
+    add("--max-nonzero", help="the most atoms in a dictionary's code", **count)
     add("--tol", type=float, help="stop at this relative gain an iteration (default: 1e-4)")
-    add("--max-iter", type=int, metavar="N", help="the most iterations (default: 2000)")
-    add("--seed", type=int, default=0, help="for the start (default: 0)")
+    add("--max-iter", help="the most iterations (default: 2000)", **count)
+    add("--seed", type=at_least(0), default=0, help="for the start (default: 0)")
     add_table_arguments(parser)
 
 
@@ -81,7 +90,7 @@ def run(arguments: argparse.Namespace) -> None:
     if isinstance(data, pd.DataFrame):
         rows, features, data = data.index, data.columns, data.to_numpy()
     model = _model(arguments, stack=data.ndim > 2)
-    if arguments.shape and (min(arguments.shape) < 1 or np.prod(arguments.shape) != data.shape[1]):
+    if arguments.shape and np.prod(arguments.shape) != data.shape[1]:
         raise ValueError(f"--shape must multiply to the number of features, {data.shape[1]}")
     if arguments.fitted:
         check_memory(16.0 * data.shape[0] * data.shape[1], "--fitted", "write the factors instead")
@@ -91,7 +100,8 @@ def run(arguments: argparse.Namespace) -> None:
             raise source.error(f"{missing} entries are missing, which a dictionary cannot allow")
         warnings.warn(f"{source.path}: fitted around {missing} missing entries", stacklevel=1)
     started = time.perf_counter()
-    weights = model.fit_transform(data)
+    with blaming(source):
+        weights = model.fit_transform(data)
     seconds = time.perf_counter() - started
     names = pd.Index([f"component {k + 1}" for k in range(model.n_components_)], name="component")
     codes, components = pd.DataFrame(weights, rows, names.rename(None)), model.components_
@@ -99,23 +109,23 @@ def run(arguments: argparse.Namespace) -> None:
         components = pd.DataFrame(components, names, features)
     title = f"{type(model).__name__}, {model.divergence}, {len(names)} components"
 
-    def draw(path: Path) -> None:
+    def draw(figure: Any) -> None:
         from divergia.plot.factors import factors
-        from divergia.plot.style import new_figure
 
         labelled = weights if isinstance(rows, pd.RangeIndex) else codes
-        figure = new_figure(shown=False)
         factors(labelled, components, shape=arguments.shape, title=title, figure=figure)
-        figure.savefig(path)
 
-    writers: tuple[Callable[[Path], object], ...] = (
-        partial(_write, weights, rows, codes.columns),
-        partial(_write, model.components_, names, features),
-        lambda path: _write(model.inverse_transform(weights), rows, features, path),
-        draw,
+    def write_fitted(path: Path) -> None:
+        _write(model.inverse_transform(weights), rows, features, path)
+
+    write_all(
+        {
+            arguments.codes: partial(_write, weights, rows, codes.columns),
+            arguments.components: partial(_write, model.components_, names, features),
+            arguments.fitted: write_fitted,
+            arguments.plot: drawing(draw),
+        }
     )
-    paths = (*tables, arguments.plot)
-    write_all({path: write for path, write in zip(paths, writers, strict=True) if path})
     _report(f"{' x '.join(map(str, data.shape))}; {title}", model, components, seconds)
 
 
@@ -123,13 +133,10 @@ def _model(arguments: argparse.Namespace, stack: bool) -> Any:
     """Build the estimator, and refuse flags that would have no effect on it."""
     from divergia.decomposition import NMF, DictionaryLearning, Prior
 
-    def given(*names: str) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(arguments, name)) is not None}
-
-    options = given("n_components", "divergence", "tol", "max_iter")
+    options = given(arguments, "n_components", "divergence", "tol", "max_iter")
     options |= {"random_state": arguments.seed, "verbose": arguments.verbose or sys.stderr.isatty()}
     if stack or arguments.dictionary:
-        for name in given(*_NMF_FLAGS):
+        for name in given(arguments, *_NMF_FLAGS):
             raise ValueError(f"--{name.replace('_', '-')} does not apply to a dictionary")
         options.setdefault("divergence", "symmetrized:log-det" if stack else "kl")
         return DictionaryLearning(max_nonzero=arguments.max_nonzero, **options)
@@ -137,7 +144,7 @@ def _model(arguments: argparse.Namespace, stack: bool) -> Any:
         raise ValueError("--max-nonzero needs --dictionary")
     priors = arguments.prior_codes, arguments.prior_components
     prior_W, prior_H = (Prior(*numbers) if numbers else None for numbers in priors)
-    return NMF(prior_W=prior_W, prior_H=prior_H, **given("side", "init"), **options)
+    return NMF(prior_W=prior_W, prior_H=prior_H, **given(arguments, "side", "init"), **options)
 
 
 def _write(values: Any, rows: Any, columns: Any, path: Path) -> None:
@@ -145,11 +152,10 @@ def _write(values: Any, rows: Any, columns: Any, path: Path) -> None:
     import numpy as np
     import pandas as pd
 
-    from divergia.cli.tables import write_table
+    from divergia.cli.tables import write_array, write_table
 
     if values.ndim == 3 and path.suffix.lower() == ".npy":
-        with path.open("wb") as file:
-            np.save(file, values)
+        write_array(values, path)
         return
     if values.ndim == 3:
         columns = [f"row {i + 1} column {j + 1}" for i, j in np.ndindex(values.shape[1:])]
@@ -165,5 +171,4 @@ def _report(problem: str, model: Any, components: Any, seconds: float) -> None:
     if hasattr(components, "iterrows"):
         for name, part in components.iterrows():
             figures[name] = ", ".join(map(str, part[part > 0].nlargest(_MOST_NAMED).index))
-    for name, figure in figures.items():
-        print(f"{name:<14}{figure}")
+    report(figures)

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from divergia.cli.options import add_table_arguments, split_names
+from divergia.cli.options import Source, add_table_arguments, blaming, some_names
 from divergia.cli.outputs import FIGURE_SUFFIXES, TABLE_SUFFIXES, check_paths, write_all
 
 _LABELLED = tuple(suffix for suffix in TABLE_SUFFIXES if suffix != ".npy")
@@ -38,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--electorate may be given twice: for the earlier result, then for the later.",
     ).add_argument
     for side in ("before", "after"):
-        add(f"--{side}", type=split_names, metavar="A,B", help=f"the columns of votes {side}")
-    twice: dict[str, Any] = {"action": "append", "type": split_names}
+        add(f"--{side}", type=some_names, metavar="A,B", help=f"the columns of votes {side}")
+    twice: dict[str, Any] = {"action": "append", "type": some_names}
     add("--id", metavar="A,B", help="the columns that identify a unit", **twice)
     add("--group-by", metavar="A,B", help="add up the rows that agree in these columns", **twice)
     add("--party", metavar="A", help="the column of options, if each has its own row", **twice)
@@ -73,7 +73,8 @@ def run(arguments: argparse.Namespace) -> None:
     # The page repeats the notes, since its readers never see the terminal.
     with warnings.catch_warnings(record=True) as caught:
         before, after, model = read_election(arguments)
-        flows = estimate(before, after, reg=arguments.reg, **model)
+        with blaming(*map(Source, filter(None, inputs))):
+            flows = estimate(before, after, reg=arguments.reg, **model)
     notes = list(dict.fromkeys(str(note.message) for note in caught))
     for message in notes:
         warnings.warn(message, UserWarning, stacklevel=1)
@@ -90,5 +91,5 @@ def run(arguments: argparse.Namespace) -> None:
             report.page(flows, title, summary, notes, arguments.level), encoding="utf-8"
         ),
     }
-    write_all({path: writers[name] for name, path in paths.items() if path})
+    write_all({path: writers[name] for name, path in paths.items()})
     print(report.printed(flows, summary))

@@ -10,10 +10,10 @@ import pandas as pd
 from divergia.cli.flows_totals import refuse_codes, refuse_percentages, without_subtotals
 from divergia.cli.options import Source, sources
 from divergia.cli.tables import Table, align, is_named, label_columns, read_table, to_numbers
-from divergia.cli.tables.labels import announces_labels, key, listing
+from divergia.cli.tables.labels import announces_labels, joined, key, listing
 from divergia.cli.tables.table import matching, note
-from divergia.cli.transport_inputs import read_cost
-from divergia.flows.margins import ENTERING, LEAVING
+from divergia.cli.transport_inputs import one_spelling, read_cost
+from divergia.flows.margins import ENTERING, LEAVING, MOST_VOTES
 
 ABSENT = "(did not vote)"
 _MOST_NAMED = 200
@@ -75,15 +75,15 @@ def _read_side(source: Source, side: int, arguments: argparse.Namespace) -> Any:
 
     def names(columns: list[int]) -> Any:
         levels = [frame.index.get_level_values(labels.index(column)) for column in columns]
-        return pd.Index([" / ".join(filter(None, parts)) for parts in zip(*levels, strict=True)])
+        return pd.Index(joined([level.tolist() for level in levels]))
 
     units = groups or [column for column in ids or texts if column not in party]
     if party:
         if frame.shape[1] > 1:
             raise source.error(f"choose the votes among {listing(frame.columns)} with --columns")
-        options, keys = _one_spelling(names(party)), [pd.Index(["all"] * len(frame))]
+        options, keys = one_spelling(names(party)), [pd.Index(["all"] * len(frame))]
         if units:
-            keys = [_one_spelling(names(units))]
+            keys = [one_spelling(names(units))]
         if groups:
             # A group's rows stay apart until its subtotals have been sought among them.
             parts = [names([column]) for column in labels if column not in (*groups, *party)]
@@ -107,7 +107,7 @@ def _read_side(source: Source, side: int, arguments: argparse.Namespace) -> Any:
     if units:
         frame = frame.set_axis(names(units))
     if groups:
-        frame = frame.groupby(_one_spelling(frame.index), sort=False).sum()
+        frame = frame.groupby(one_spelling(frame.index), sort=False).sum()
     elif frame.index.has_duplicates:
         raise source.error(
             f"the units {listing(frame.index[frame.index.duplicated()].unique())} have several "
@@ -154,6 +154,8 @@ def _numbers(table: Table, labels: list[int], electorate: list[int], lenient: bo
     except ValueError as error:
         advice = "; if that means no votes, pass --empty-as-zero" * (" missing" in str(error))
         raise ValueError(f"{error}{advice}") from None
+    if not (largest := float(frame.to_numpy().max())) * frame.size < MOST_VOTES:
+        raise source.error(f"{largest:g} votes are too many to add up")
     if frame.columns.has_duplicates:
         repeated = listing(frame.columns[frame.columns.duplicated()].unique())
         raise source.error(f"several columns are called {repeated}; choose columns by number")
@@ -162,14 +164,10 @@ def _numbers(table: Table, labels: list[int], electorate: list[int], lenient: bo
     return frame
 
 
-def _one_spelling(labels: Any) -> Any:
-    first = {key(label): label for label in reversed(labels.unique())}
-    return pd.Index([first[key(label)] for label in labels])
-
-
 def _partners(ours: Any, theirs: Any) -> dict[Any, Any]:
     """Map their labels to ours: the identical, then those alike but for case, spacing or zeros."""
-    pairs = {label: label for label in theirs if label in ours}
+    ours, theirs = ours.tolist(), theirs.tolist()
+    pairs = {label: label for label in set(ours).intersection(theirs)}
 
     def loose(labels: Any) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -196,6 +194,8 @@ def _paired_units(before: Any, after: Any, files: list[Source]) -> tuple[Any, An
         note(files[1], "paired the units by position; --id pairs them by a column")
         index = pd.Index([str(row + 1) for row in range(len(before))])
         return before.set_axis(index), after.set_axis(index)
+    if before.index.equals(after.index):
+        return before, after
     after = after.rename(index=_partners(before.index, after.index))
     shared = before.index.intersection(after.index, sort=False)
     if shared.empty:

@@ -38,7 +38,7 @@ def without_subtotals(frame: Any, source: Source) -> tuple[Indices, Indices]:
     names = [_names(axis) for axis in frame.axes]
     plain = pd.DataFrame(frame.to_numpy(), *names)
     left = without_totals(plain, source)
-    kept = [np.flatnonzero(names[side].isin(left.axes[side])) for side in (0, 1)]
+    kept = [names[side].get_indexer(left.axes[side]) for side in (0, 1)]
     for axis, kind in enumerate(("row", "column")):
         values = np.moveaxis(frame.to_numpy(np.float64)[np.ix_(*kept)], axis, 0)
         labels = names[axis][kept[axis]]
@@ -56,10 +56,10 @@ def without_subtotals(frame: Any, source: Source) -> tuple[Indices, Indices]:
         if axis:
             suspect[~suspect] = scattered_sums(values[~suspect])
         if suspect.any() and source.totals != "drop":
-            flags = [source.flag("totals", how) for how in ("drop", "keep")]
             raise source.error(
                 f"the {kind}s {listing(labels[suspect])} may be totals, not votes; pass "
-                f"{flags[0]} or {flags[1]}" + ", and name an --electorate" * axis
+                + source.choices("totals", "drop", "keep")
+                + ", and name an --electorate" * axis
             )
         if suspect.any():
             note(source, f"left out as totals the {kind}s {listing(labels[suspect])}")
@@ -83,7 +83,7 @@ def refuse_percentages(frame: Any, source: Source) -> None:
     """Refuse columns of percentages among counts, unless the user chose them."""
     if source.columns is not None or not is_named(frame.columns):
         return
-    whole = (frame % 1 == 0).all().to_numpy()
+    whole = (frame == np.floor(frame)).all().to_numpy()
     named = np.array([bool(_PERCENT_NAME.search(name.replace("_", " "))) for name in frame.columns])
     among_counts = (frame.loc[:, whole] > 100).any(axis=None)
     shares = (named | ~whole) & (frame <= 100).all().to_numpy() & among_counts
@@ -112,8 +112,10 @@ def refuse_codes(before: Any, after: Any, source: Source) -> None:
 
 def _names(axis: Any) -> Any:
     """Return distinct texts for an axis, so that a label also tells a position."""
-    labels = [" / ".join(filter(None, x)) if isinstance(x, tuple) else x for x in axis]
+    labels = [" / ".join(filter(None, x)) if isinstance(x, tuple) else x for x in axis.tolist()]
     if not is_named(axis):
         labels = [f"number {place + 1}" for place in range(len(axis))]
+    if len(set(labels)) == len(labels):
+        return pd.Index(labels)
     repeats = pd.Series(labels).groupby(labels).cumcount()
     return pd.Index([f"{x} ({k + 1})" if k else x for x, k in zip(labels, repeats, strict=True)])

@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from divergia.cli.options import Source, add_table_arguments, sources
-from divergia.cli.outputs import TABLE_SUFFIXES, check_paths, write_all
+from divergia.cli.options import Source, add_table_arguments, at_least, blaming, sources
+from divergia.cli.outputs import TABLE_SUFFIXES, check_paths, report, write_all
 from divergia.cli.rows import (
     Rows,
     add_divergence_arguments,
@@ -33,7 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, help="the rows to search among")
     add("queries", type=Path, nargs="?", help="the rows to search for (default: the data)")
     reach = parser.add_mutually_exclusive_group().add_argument
-    reach("-k", "--neighbors", type=int, metavar="K", help="neighbours of each query (default: 5)")
+    reach(
+        "-k",
+        "--neighbors",
+        type=at_least(1),
+        metavar="K",
+        help="neighbours of each query (default: 5)",
+    )
     reach("--radius", type=float, help="list every row within this divergence instead")
     add("-o", "--output", type=Path, metavar="FILE", help="write query,rank,neighbor,divergence")
     add_divergence_arguments(parser, "query")
@@ -57,16 +63,14 @@ def run(arguments: argparse.Namespace) -> None:
     count = arguments.neighbors
     if count is None:
         count = max(1, min(_DEFAULT_COUNT, len(data.labels) - (not others)))
-    try:
-        culprit, asked = tables[0], queries.points if others else None
+    with blaming(tables[0]):
         search = NearestNeighbors(count, **options).fit(data.points)
-        culprit = tables[-1]
+    asked = queries.points if others else None
+    with blaming(tables[-1]):
         if arguments.radius is None:
             values, rows = search.kneighbors(asked)
         else:
             values, rows = search.radius_neighbors(asked, arguments.radius)
-    except ValueError as error:
-        raise culprit.error(str(error)) from None
     seconds = time.perf_counter() - started
 
     counts = np.array([*map(len, rows)])
@@ -83,13 +87,13 @@ def run(arguments: argparse.Namespace) -> None:
         "divergence": np.concatenate(values),
     }
     frame = pd.DataFrame(columns)
-    if arguments.output:
-        write_all({arguments.output: partial(write_table, frame)})
-    print(
-        f"searched      {len(data.labels)} rows for {len(counts)} queries; {arguments.divergence}"
-    )
-    print(f"pairs         {len(frame)}, of which {np.isinf(frame.divergence).sum()} infinite")
-    print(f"time          {seconds:.2f} s")
+    write_all({arguments.output: partial(write_table, frame)})
+    figures = {
+        "searched": f"{len(data.labels)} rows for {len(counts)} queries; {arguments.divergence}",
+        "pairs": f"{len(frame)}, of which {np.isinf(frame.divergence).sum()} infinite",
+        "time": f"{seconds:.2f} s",
+    }
+    report(figures)
     if len(frame) and not arguments.output:
         show(frame)
 

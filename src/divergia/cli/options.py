@@ -3,7 +3,8 @@
 import argparse
 import csv
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,16 +35,71 @@ class Source:
         place = "" if line is None else f", line {line}"
         return ValueError(f"{self.path}{place}: {problem}")
 
+    @contextmanager
+    def parsing(self, kind: str) -> Iterator[None]:
+        """Blame the file for what a library raises on it, which may be of any class."""
+        try:
+            yield
+        except MemoryError:
+            raise
+        except Exception as error:
+            cause = error.strerror if isinstance(error, OSError) and error.filename else error
+            raise self.error(f"this is not a readable {kind}: {cause}") from None
+
+    def choices(self, name: str, *values: object) -> str:
+        """Spell the flags among which the user must choose."""
+        return " or ".join(self.flag(name, value) for value in values)
+
 
 def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError("a whole number")
+    if not text.isdecimal() or len(text) > 9:
+        raise ValueError("a whole number of up to nine digits")
     return int(text)
+
+
+@contextmanager
+def blaming(*files: Source) -> Iterator[None]:
+    """Put the files' names before the library's errors, which know only its arguments."""
+    try:
+        yield
+    except ValueError as error:
+        names = dict.fromkeys(str(file.path) for file in files)
+        raise ValueError(f"{', '.join(names)}: {error}") from None
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Return those of the named flags that the user set."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    """Return the type of a flag that counts something."""
+
+    def count(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text[:12]) < 1 << 31):
+            problem = f"must be a whole number from {least} to {(1 << 31) - 1}, not {text!r}"
+            raise argparse.ArgumentTypeError(problem)
+        return int(text)
+
+    return count
 
 
 def split_names(text: str) -> list[str]:
     """Split at commas; a name that holds one goes in double quotes."""
-    return next(csv.reader([text], skipinitialspace=True))
+    return next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+
+
+def some_names(text: str) -> list[str]:
+    """Be the type of a flag that names columns. An unset shell variable must not pass for none."""
+    if not (names := split_names(text)):
+        raise argparse.ArgumentTypeError("must not be empty")
+    return names
+
+
+def _name(text: str) -> str:
+    if not text:
+        raise ValueError("a name")
+    return text
 
 
 def _separator(text: str) -> str:
@@ -63,8 +119,8 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 _FLAGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
-    "sheet": (str, "NAME", "the sheet of a workbook, or the array of an .npz file"),
-    "encoding": (str, "NAME", "the text encoding, such as cp1251"),
+    "sheet": (_name, "NAME", "the sheet of a workbook, or the array of an .npz file"),
+    "encoding": (_name, "NAME", "the text encoding, such as cp1251"),
     "separator": (_separator, "CHAR", "what separates cells: a character, 'tab' or 'space'"),
     "decimal": (_one_of(".", ","), "MARK", "the decimal mark, '.' or ','"),
     "skip": (_count, "N", "lines to pass over above the table"),
@@ -97,15 +153,15 @@ def sources(arguments: argparse.Namespace, *paths: Path) -> list[Source]:
     settings: list[dict[str, Any]] = [{} for _ in paths]
     for name, (convert, _, _) in _FLAGS.items():
         field = name.replace("-", "_")
-        for given in getattr(arguments, field):
-            file, equals, text = given.partition("=")
+        for typed in getattr(arguments, field):
+            file, equals, text = typed.partition("=")
             named = [i for i, known in enumerate(spellings) if equals and str(Path(file)) in known]
             if equals and not named and Path(file).suffix:
-                raise ValueError(f"--{name} {given} names a file that is not among the inputs")
+                raise ValueError(f"--{name} {typed} names a file that is not among the inputs")
             try:
-                value = convert(text if named else given)
+                value = convert(text if named else typed)
             except ValueError as error:
-                raise ValueError(f"--{name} takes {error}, not {given!r}") from None
+                raise ValueError(f"--{name} takes {error}, not {typed!r}") from None
             for index, setting in enumerate(settings):
                 if index in named:
                     setting[field] = value

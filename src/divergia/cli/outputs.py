@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, TextIO
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy")
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
@@ -25,7 +26,9 @@ def check_paths(
             continue
         if path.suffix.lower() not in suffixes:
             raise ValueError(f"cannot write {path}: its name must end in {', '.join(suffixes)}")
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
+        if target.is_symlink():
+            raise ValueError(f"cannot write {path}: it is a loop of links")
         if target in claimed:
             raise ValueError(f"{path} is named for two outputs")
         claimed.add(target)
@@ -42,11 +45,16 @@ def check_paths(
             raise ValueError(f"cannot write {path}: it is not a writable file")
 
 
-def write_all(writers: Mapping[Path, Callable[[Path], object]]) -> None:
-    """Have each writer fill a draft beside its path, and move the drafts in once all are done."""
+def write_all(writers: Mapping[Path | None, Callable[[Path], object]]) -> None:
+    """Have each writer fill a draft beside its path, and move the drafts in once all are done.
+
+    None stands for an output not asked for.
+    """
     with ExitStack() as stack:
         drafts = {}
         for path, write in writers.items():
+            if path is None:
+                continue
             target = path.resolve()
             folder = tempfile.TemporaryDirectory(prefix=".divergia-", dir=target.parent)
             drafts[target] = Path(stack.enter_context(folder), path.name)
@@ -55,3 +63,21 @@ def write_all(writers: Mapping[Path, Callable[[Path], object]]) -> None:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
+
+
+def drawing(draw: Callable[[Any], object], *size: float) -> Callable[[Path], None]:
+    """Return a writer of the figure that `draw` fills."""
+
+    def write(path: Path) -> None:
+        from divergia.plot.style import new_figure
+
+        draw(figure := new_figure(*size, shown=False))
+        figure.savefig(path)
+
+    return write
+
+
+def report(figures: Mapping[str, object], file: TextIO | None = None) -> None:
+    """Print a line for each of a run's figures."""
+    for name, figure in figures.items():
+        print(f"{name:<13} {figure}", file=file)

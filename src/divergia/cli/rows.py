@@ -1,6 +1,7 @@
 """What the commands that search and cluster rows share: flags, input and a printed table."""
 
 import argparse
+import sys
 from typing import Any, NamedTuple
 
 from divergia.cli.options import Source
@@ -41,8 +42,6 @@ def add_divergence_arguments(parser: argparse.ArgumentParser, other: str) -> Non
 
 def estimator_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the keywords that those flags stand for."""
-    import sys
-
     from divergia.divergences import as_divergence
 
     shown = sys.stderr.isatty() if arguments.progress is None else arguments.progress

@@ -10,17 +10,18 @@ points, one a row, or images. Tables may be CSV, TSV, xlsx, Parquet or .npy.
 
 import argparse
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from divergia.cli.options import add_table_arguments, sources
+from divergia.cli.options import add_table_arguments, at_least, blaming, given, sources
 from divergia.cli.outputs import (
     FIGURE_SUFFIXES,
     IMAGE_SUFFIXES,
     TABLE_SUFFIXES,
     check_paths,
+    drawing,
+    report,
     write_all,
 )
 
@@ -78,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--colours",
         "--colors",
-        type=int,
+        type=at_least(1),
         metavar="N",
         help="the most colours in an image's palette (default: 2000)",
     )
@@ -91,15 +92,11 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [*paths, arguments.cost] if arguments.cost else paths
     suffixes = (*IMAGE_SUFFIXES, *TABLE_SUFFIXES) if kind == "images" else TABLE_SUFFIXES
     check_paths(inputs, [(arguments.output, suffixes), (arguments.plot, FIGURE_SUFFIXES)])
-    options = _given(arguments, *_SOLVER_FLAGS)
+    options = given(arguments, *_SOLVER_FLAGS)
     if kind == "images":
         _recolour(arguments, options)
     else:
         _move(arguments, sources(arguments, *inputs), options)
-
-
-def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def _kind(arguments: argparse.Namespace) -> str:
@@ -109,14 +106,15 @@ def _kind(arguments: argparse.Namespace) -> str:
         raise ValueError("give two images or two tables, not one of each")
     kind = "images" if all(images) else "weights" if arguments.cost else "points"
     idle = {"images": ("cost", "weights"), "weights": ("metric", "colours"), "points": ("colours",)}
-    for name in _given(arguments, *idle[kind]):
+    for name in given(arguments, *idle[kind]):
         raise ValueError(f"--{name} does not apply when the two files hold {kind}")
-    if kind != "images" and arguments.divergence and not _given(arguments, "reg", "max_divergence"):
+    if kind != "images" and arguments.divergence and not given(arguments, "reg", "max_divergence"):
         raise ValueError("--divergence needs a strength: add --reg or --max-divergence")
     return kind
 
 
 def _move(arguments: argparse.Namespace, tables: list[Any], options: dict[str, Any]) -> None:
+    from divergia.cli.tables import write_table
     from divergia.cli.transport_inputs import read_problem
 
     problem = read_problem(
@@ -126,11 +124,12 @@ def _move(arguments: argparse.Namespace, tables: list[Any], options: dict[str, A
 
     started = time.perf_counter()
     a, b = problem.a.to_numpy(), problem.b.to_numpy()
-    if problem.points:
-        x, y = (points.to_numpy() for points in problem.points)
-        result = transport.solve_sample(x, y, a, b, **_given(arguments, "metric"), **options)
-    else:
-        result = transport.solve(problem.cost, a, b, **options)
+    with blaming(*tables):
+        if problem.points:
+            x, y = (points.to_numpy() for points in problem.points)
+            result = transport.solve_sample(x, y, a, b, **given(arguments, "metric"), **options)
+        else:
+            result = transport.solve(problem.cost, a, b, **options)
     seconds = time.perf_counter() - started
     printed = arguments.output is None and max(len(a), len(b)) <= _MOST_PRINTED
     # Large clouds are solved without their plan, so it is built only if wanted.
@@ -138,18 +137,15 @@ def _move(arguments: argparse.Namespace, tables: list[Any], options: dict[str, A
     plan: Any = _labelled(result.plan, problem.a.index, problem.b.index) if wanted else None
     title = _describe(arguments.divergence or "kl", result.reg)
 
-    def draw(path: Path) -> None:
+    def draw(figure: Any) -> None:
         from divergia import plot
-        from divergia.plot.style import new_figure
 
-        figure = new_figure(shown=False)
         if problem.points and problem.points[0].shape[1] == 2:
             plot.coupling(plan, *problem.points, ax=figure.add_subplot(), title=title)
         else:
             plot.plan(plan, ax=figure.add_subplot(), title=title)
-        figure.savefig(path)
 
-    _finish(arguments, partial(_write_plan, plan), draw)
+    write_all({arguments.output: partial(write_table, plan), arguments.plot: drawing(draw)})
     _report(f"{problem.summary}; {title}", result, seconds)
     if printed:
         print(f"\n{plan.to_string(float_format='{:.6g}'.format, index_names=False)}")
@@ -164,7 +160,7 @@ def _recolour(arguments: argparse.Namespace, options: dict[str, Any]) -> None:
         raise ValueError(f"{arguments.source} has transparency, which {suffix} lacks; write .png")
     from divergia.transport.colour import DIVERGENCE, transfer_colours
 
-    options |= _given(arguments, "metric")
+    options |= given(arguments, "metric")
     if arguments.colours is not None:
         options["n_colours"] = arguments.colours
     started = time.perf_counter()
@@ -177,16 +173,16 @@ def _recolour(arguments: argparse.Namespace, options: dict[str, Any]) -> None:
         if suffix in IMAGE_SUFFIXES:
             write_image(transfer.image, path)
         else:
-            _write_plan(_labelled(result.plan, transfer.source.codes, transfer.target.codes), path)
+            from divergia.cli.tables import write_table
 
-    def draw(path: Path) -> None:
+            write_table(_labelled(result.plan, transfer.source.codes, transfer.target.codes), path)
+
+    def draw(figure: Any) -> None:
         from divergia import plot
-        from divergia.plot.style import new_figure
 
-        figure = new_figure(shown=False)
-        plot.colour_transfer(source, target, {title: transfer.image}, figure=figure).savefig(path)
+        plot.colour_transfer(source, target, {title: transfer.image}, figure=figure)
 
-    _finish(arguments, write, draw)
+    write_all({arguments.output: write, arguments.plot: drawing(draw)})
     _report("{} x {} colours; {}".format(*result.plan.shape, title), result, seconds)
 
 
@@ -195,17 +191,6 @@ def _labelled(plan: Any, rows: Any, columns: Any) -> Any:
     import pandas as pd
 
     return pd.DataFrame(np.asarray(plan), rows, columns, copy=False)
-
-
-def _write_plan(plan: Any, path: Path) -> None:
-    from divergia.cli.tables import write_table
-
-    write_table(plan, path)
-
-
-def _finish(arguments: argparse.Namespace, *writers: Callable[[Path], object]) -> None:
-    paths = (arguments.output, arguments.plot)
-    write_all({path: write for path, write in zip(paths, writers, strict=True) if path})
 
 
 def _describe(divergence: str, reg: float) -> str:
@@ -221,5 +206,4 @@ def _report(problem: str, result: Any, seconds: float) -> None:
         "margin error": f"{result.marginal_error:.2g}",
         "time": f"{seconds:.2f} s, {result.n_iter} iterations",
     }
-    for name, figure in figures.items():
-        print(f"{name:<14}{figure}")
+    report(figures)

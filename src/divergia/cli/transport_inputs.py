@@ -43,10 +43,13 @@ def read_problem(
         used = f" ({listing(x.columns)})" if is_named(x.columns) else ""
         summary = f"{len(x)} x {len(y)} points in {x.shape[1]}-D{used}"
         problem = Problem(a, b, summary, points=(x, y))
-    totals = [float(side.sum()) for side in (problem.a, problem.b)]
+    with np.errstate(over="ignore"):
+        totals = [float(side.to_numpy().sum(dtype=np.float64)) for side in (problem.a, problem.b)]
     for file, total in zip(files, totals, strict=False):
         if total == 0:
             raise file.error("its weights are all zero")
+        if total == math.inf:
+            raise file.error("the sum of its weights overflows; divide them by a common factor")
     if normalize:
         return replace(problem, a=problem.a / totals[0], b=problem.b / totals[1])
     precision = max(np.finfo(side.dtype).eps for side in (a, b)) ** 0.5
@@ -153,6 +156,13 @@ def _is_transposed(cost: Any, a: Any, b: Any) -> bool:
     return named and (rows, columns) == (theirs, ours) != (ours, theirs)
 
 
+def one_spelling(labels: Any) -> Any:
+    """Spell each label as it first appears, so that 'Oslo' and 'OSLO' are one."""
+    codes, spellings = labels.factorize()
+    first: dict[str, str] = {}
+    return pd.Index([first.setdefault(key(label), label) for label in spellings.tolist()])[codes]
+
+
 def read_cost(table: Table) -> Any:
     """Read a matrix, or rows of (from, to, cost)."""
     labels = label_columns(table, 2)
@@ -163,13 +173,7 @@ def read_cost(table: Table) -> Any:
     if frame.shape[1] > 1:
         flag = table.source.flag("columns", "NAME")
         raise table.source.error(f"choose the cost among {listing(frame.columns)} with {flag}")
-    # Spell each label one way, so that 'Oslo' and 'OSLO' make one row.
-    levels = []
-    for level in range(2):
-        labels = frame.index.get_level_values(level)
-        spelling = {label: key(label) for label in labels.unique()}
-        first = {k: label for label, k in reversed(spelling.items())}
-        levels.append(labels.map({label: first[k] for label, k in spelling.items()}))
+    levels = [one_spelling(frame.index.get_level_values(level)) for level in range(2)]
     pairs = pd.MultiIndex.from_arrays(levels, names=[None, None])
     if pairs.has_duplicates:
         raise table.source.error(f"the pair {pairs[pairs.duplicated()][0]} has two costs")

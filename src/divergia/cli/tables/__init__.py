@@ -1,7 +1,7 @@
 """The one reader and writer of tables, for every command.
 
-`formats` turns a file into cells, `layout` finds the table among them, `numbers` reads their
-spelling, and `totals` keeps sums out of the data; `bulk` is a short cut for large, plain text.
+`formats` and `text` turn a file into cells, `layout` finds the table among them, `numbers` reads
+their spelling, and `totals` keeps sums out of the data; `bulk` is a short cut for large text.
 Whatever is passed over is reported by a warning, which the command prints as a note. Whatever is
 ambiguous is a ValueError that names a flag.
 """
@@ -15,7 +15,7 @@ from divergia.cli.tables.reader import (
     to_numbers,
 )
 from divergia.cli.tables.table import Table
-from divergia.cli.tables.writer import write_table
+from divergia.cli.tables.writer import write_array, write_table
 
 __all__ = [
     "Table",
@@ -26,5 +26,6 @@ __all__ = [
     "read_numbers",
     "read_table",
     "to_numbers",
+    "write_array",
     "write_table",
 ]

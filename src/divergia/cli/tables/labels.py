@@ -27,6 +27,22 @@ def as_label(cell: Any) -> str:
     return unicodedata.normalize("NFC", " ".join(str(cell).replace("\0", "").split()))
 
 
+def as_labels(cells: list[Any]) -> list[str]:
+    """Return `as_label` of each cell. One look at all of them finds most columns tidy."""
+    if set(map(type, cells)) == {str}:
+        text = " ".join(cells)
+        if text.isprintable() and text == as_label(text):
+            return cells
+    return [*map(as_label, cells)]
+
+
+def joined(levels: Sequence[Iterable[str]]) -> list[str]:
+    """Return one label for each row of several columns of labels."""
+    if len(levels) == 1:
+        return list(levels[0])
+    return [" / ".join(filter(None, parts)) for parts in zip(*levels, strict=True)]
+
+
 def from_inert(text: str) -> str:
     """Undo `as_inert`."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

@@ -3,30 +3,37 @@
 import re
 from itertools import pairwise
 from statistics import median_high
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from divergia._core.validation import check_memory
 from divergia.cli.options import Source
-from divergia.cli.tables.formats import Sheet
 from divergia.cli.tables.labels import announces_labels, as_label
-from divergia.cli.tables.numbers import is_missing, is_number, parse
-from divergia.cli.tables.table import Table, note
-
-Row: TypeAlias = tuple[int, list[Any]]
+from divergia.cli.tables.numbers import is_code, is_missing, is_number, parse
+from divergia.cli.tables.table import Row, Sheet, Table, note
 
 # The layout is judged from this many rows at the top.
-_HEAD = 40
+HEAD = 40
 _REMARK = re.compile(r"[#*`(\N{COPYRIGHT SIGN}].*|.*:.*|(\S+ ){3}.*")
 
 
 def find_table(sheet: Sheet, source: Source) -> Table:
     """Return the table that a sheet holds, or say which flag would locate it."""
-    rows = [row for row in sheet.rows if any(map(_is_filled, row[1]))]
+    header, body = locate(sheet, source)
+    columns = as_columns(body, max(len(cells) for _, cells in header + body))
+    return as_table(header, columns, np.array([line for line, _ in body]), source, sheet.separator)
+
+
+def locate(sheet: Sheet, source: Source) -> tuple[list[Row], list[Row]]:
+    """Return the rows of the header and of the body."""
+    rows = [row for row in sheet.rows if any(map(is_filled, row[1]))]
     if not rows:
         raise source.error("it is empty")
-    head = rows[:_HEAD]
-    body = head[len(head) // 2 :]
+    head = rows[:HEAD]
+    body = [row for row in head if len(_filled(row)) > 1 or not _is_remark(row)] or head
+    body = body[len(body) // 2 :]
     width = median_high(len(_filled(row)) for row in body)
     numeric = _numeric_columns(body)
     top = 0 if source.skip is not None else _count_titles(head, width, numeric)
@@ -42,18 +49,22 @@ def find_table(sheet: Sheet, source: Source) -> Table:
     rows = rows[top:bottom]
     depth = source.header_rows
     if depth is None:
-        depth = _count_header_rows(rows[:_HEAD], numeric, source)
+        depth = _count_header_rows(rows[:HEAD], numeric, source)
     if depth >= len(rows):
         raise source.error("it has no rows below its header")
-    return _assemble(rows[:depth], rows[depth:], source, sheet.separator)
+    header, body = rows[:depth], rows[depth:]
+    if depth == 1 and sheet.separator and _lacks_corner(header[0], body[: HEAD - 1]):
+        header = [(header[0][0], ["", *header[0][1]])]
+    return header, body
 
 
-def _is_filled(cell: Any) -> bool:
+def is_filled(cell: Any) -> bool:
+    """Say whether a cell has more than white space."""
     return not isinstance(cell, str) or bool(cell.strip())
 
 
 def _filled(row: Row) -> list[int]:
-    return [column for column, cell in enumerate(row[1]) if _is_filled(cell)]
+    return [column for column, cell in enumerate(row[1]) if is_filled(cell)]
 
 
 def _numeric_columns(body: list[Row]) -> set[int]:
@@ -61,7 +72,8 @@ def _numeric_columns(body: list[Row]) -> set[int]:
     for _, cells in body[-8:]:
         for column, cell in enumerate(cells):
             if not is_missing(cell):
-                votes[column] = votes.get(column, 0) + (1 if is_number(cell) else -1)
+                counts = is_number(cell) and not (column == 0 and is_code(str(cell)))
+                votes[column] = votes.get(column, 0) + (1 if counts else -1)
     return {column for column, vote in votes.items() if vote >= 0}
 
 
@@ -146,12 +158,16 @@ def _is_header_of_numbers(head: list[Row], numeric: set[int], source: Source) ->
     if like_names and numbers and (not corner or words == [first] or announces_labels(corner)):
         return True
     if words or (like_names and numbers and _resembles_header(values, head, numeric)):
-        flags = [source.flag("header-rows", count) for count in (1, 0)]
-        problem = (
-            f"this line may be column names or data; pass {flags[0]} or {flags[1]} to say which"
-        )
-        raise source.error(problem, line)
+        raise header_doubt(source, line, "data")
     return False
+
+
+def header_doubt(source: Source, line: int, other: str) -> ValueError:
+    """Return the error that asks whether a first row is a header."""
+    flags = source.choices("header-rows", 1, 0)
+    return source.error(
+        f"this line may be column names or {other}; pass {flags} to say which", line
+    )
 
 
 def _resembles_header(values: list[Any], head: list[Row], numeric: set[int]) -> bool:
@@ -171,33 +187,46 @@ def _resembles_header(values: list[Any], head: list[Row], numeric: set[int]) -> 
     return len(values) > 2 and len(values) != len(head)
 
 
-def _assemble(header: list[Row], body: list[Row], source: Source, separator: str | None) -> Table:
-    lengths = [len(cells) for _, cells in body]
-    if len(header) == 1 and separator and {len(header[0][1]) + 1} == set(lengths):
-        # R writes no name above its row labels, which are distinct.
-        labels, ends = ({cells[side] for _, cells in body} for side in (0, -1))
-        counted = lengths[0] > 2 and labels == {str(row + 1) for row in range(len(body))}
-        worded = len(labels) == len(body) and not any(map(is_number, labels))
-        if (counted or worded) and all(map(_is_filled, ends)):
-            header = [(header[0][0], ["", *header[0][1]])]
-    width = max(lengths + [len(cells) for _, cells in header])
-    grid = np.full((len(body), width), "", dtype=object)
-    for row, (_, cells) in zip(grid, body, strict=True):
+def _lacks_corner(header: Row, rows: list[Row]) -> bool:
+    """Say whether the header has no name above the row labels, as R writes it."""
+    if {len(cells) for _, cells in rows} != {len(header[1]) + 1}:
+        return False
+    labels, ends = ({cells[side] for _, cells in rows} for side in (0, -1))
+    counted = len(header[1]) > 1 and labels == {str(row + 1) for row in range(len(rows))}
+    worded = len(labels) == len(rows) and not any(is_number(x) and not is_code(x) for x in labels)
+    return (counted or worded) and all(map(is_filled, ends))
+
+
+def as_columns(rows: list[Row], width: int) -> list[NDArray[Any]]:
+    """Return the rows' cells by column, with short rows filled out."""
+    job = f"a table of {len(rows):,} rows and {width:,} columns"
+    check_memory(24.0 * len(rows) * width, job, "check --separator, or split the file")
+    grid = np.full((len(rows), width), "", dtype=object)
+    for row, (_, cells) in zip(grid, rows, strict=True):
         row[: len(cells)] = cells
-    lines = np.array([line for line, _ in body])
-    names = _join_header(header, width)
-    kept = [c for c in range(width) if names[c] or any(map(_is_filled, grid[:, c]))]
-    if header and (beyond := [c for c in kept if c > max(max(_filled(row)) for row in header)]):
-        line = next(
-            line for line, cell in zip(lines, grid[:, beyond[0]], strict=True) if _is_filled(cell)
-        )
-        if any(map(is_number, grid[:, beyond].flat)):
-            advice = "if a number holds the separator, quote it or pass"
-            problem = f"more cells than the header has; {advice} {source.flag('separator', ';')}"
-            problem += f"; if line {header[0][0]} is a title, {source.flag('skip', header[0][0])}"
-            raise source.error(problem, line)
-    columns = [grid[:, column] for column in kept]
-    return Table(source, columns, [names[c] for c in kept] if header else None, lines, separator)
+    return list(grid.T)
+
+
+def as_table(
+    header: list[Row],
+    columns: list[NDArray[Any]],
+    lines: NDArray[Any],
+    source: Source,
+    separator: str | None,
+) -> Table:
+    """Name the columns, and leave out those that are empty."""
+    names = _join_header(header, len(columns))
+    kept = [c for c, cells in enumerate(columns) if names[c] or any(map(is_filled, cells))]
+    last = max((_filled(row)[-1] for row in header), default=len(columns))
+    beyond = [columns[column] for column in kept if column > last]
+    if any(any(map(is_number, cells)) for cells in beyond):
+        line = next(x for x, cell in zip(lines, beyond[0], strict=True) if is_filled(cell))
+        advice = "if a number holds the separator, quote it or pass"
+        problem = f"more cells than the header has; {advice} {source.flag('separator', ';')}"
+        problem += f"; if line {header[0][0]} is a title, {source.flag('skip', header[0][0])}"
+        raise source.error(problem, line)
+    shown = [names[column] for column in kept] if header else None
+    return Table(source, [columns[column] for column in kept], shown, lines, separator)
 
 
 def _join_header(header: list[Row], width: int) -> list[str]:

@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from divergia.cli.tables.table import Table
 
-_MISSING = frozenset(["", "-", "\N{EN DASH}", "na", "n/a", "#n/a", "nan", "null", "none"])
+MISSING = frozenset(["", "-", "\N{EN DASH}", "na", "n/a", "#n/a", "nan", "null", "none"])
 _GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 
 
@@ -38,12 +39,12 @@ def parse(cell: Any, decimal: str) -> float | None:
     text = cell.strip()
     if pattern.fullmatch(text):
         return float(text.translate(plain))
-    return math.nan if text.lower() in _MISSING else None
+    return math.nan if text.lower() in MISSING else None
 
 
 def is_missing(cell: Any) -> bool:
     """Say whether a cell is empty or says that it is, as 'n/a' does."""
-    return cell.strip().lower() in _MISSING if isinstance(cell, str) else bool(cell != cell)
+    return cell.strip().lower() in MISSING if isinstance(cell, str) else bool(cell != cell)
 
 
 def is_number(cell: Any) -> bool:
@@ -51,29 +52,39 @@ def is_number(cell: Any) -> bool:
     return not is_missing(cell) and (parse(cell, ".") is not None or parse(cell, ",") is not None)
 
 
+def is_code(text: str) -> bool:
+    """Say whether digits have a leading zero, which no number needs."""
+    return text.isdecimal() and text.startswith("0") and len(text) > 1
+
+
+def telling_mark(cells: Iterable[Any]) -> str | None:
+    """Return the decimal mark of the first cell that is a number under one mark only."""
+    for cell in filter(_has_mark, cells):
+        point, comma = parse(cell, "."), parse(cell, ",")
+        if (point is None) != (comma is None):
+            return "," if point is None else "."
+    return None
+
+
 def decimal_mark(table: Table, columns: Sequence[int]) -> str:
-    """Return the mark that the first telling cell uses. One mark holds for a whole file."""
-    if known := table.source.decimal or table.decimal:
+    """Return the mark that holds for a whole file, or ask for it if that matters."""
+    texts = [table.columns[c] for c in dict.fromkeys(columns) if table.columns[c].dtype == object]
+    if known := table.source.decimal or table.decimal or telling_mark(chain.from_iterable(texts)):
         return known
-    doubt = None
-    for column in columns:
-        if table.columns[column].dtype != object:
-            continue
-        for row, cell in enumerate(table.columns[column].tolist()):
-            if not (isinstance(cell, str) and ("." in cell or "," in cell)):
-                continue
-            point, comma = parse(cell, "."), parse(cell, ",")
-            if (point is None) != (comma is None):
-                return "," if point is None else "."
+    for cells in texts:
+        for line, cell in zip(table.lines, cells, strict=True):
             # Nobody who separates cells by commas separates thousands by points.
-            if point is not None and (table.separator != "," or "," in cell):
-                doubt = doubt or (row, cell, point, comma)
-    if doubt is None:
-        return "."
-    row, cell, point, comma = doubt
-    flags = [table.source.flag("decimal", mark) for mark in ".,"]
-    problem = f"{cell!r} may be {point:g} or {comma:g}; pass {flags[0]} or {flags[1]} to say which"
-    raise table.source.error(problem, table.lines[row])
+            if _has_mark(cell) and (table.separator != "," or "," in cell) and is_number(cell):
+                readings = f"{parse(cell, '.'):g} or {parse(cell, ','):g}"
+                flags = table.source.choices("decimal", ".", ",")
+                raise table.source.error(
+                    f"{cell!r} may be {readings}; pass {flags} to say which", line
+                )
+    return "."
+
+
+def _has_mark(cell: Any) -> bool:
+    return isinstance(cell, str) and ("." in cell or "," in cell)
 
 
 def convert(table: Table, column: int, rows: Any, decimal: str) -> NDArray[Any]:

@@ -9,16 +9,16 @@ import pandas as pd
 from divergia.cli.options import Source
 from divergia.cli.tables.arrays import holds_arrays
 from divergia.cli.tables.bulk import read_bulk
-from divergia.cli.tables.formats import array_table, load, load_array, split_text
-from divergia.cli.tables.labels import announces_labels, listing
+from divergia.cli.tables.formats import array_table, load, load_array
+from divergia.cli.tables.labels import announces_labels, is_named, joined, listing
 from divergia.cli.tables.layout import find_table
-from divergia.cli.tables.numbers import convert, decimal_mark, is_missing, is_number
+from divergia.cli.tables.numbers import convert, decimal_mark, is_code, is_missing, is_number
 from divergia.cli.tables.table import Table, matching, note
+from divergia.cli.tables.text import split_text
 from divergia.cli.tables.totals import without_totals
 
 # A number with a unit or a currency sign is a mistake to report, not text to pass over.
 _QUANTITY = re.compile(r"\W{0,2}\d[\d., ]*\D{0,4}")
-_ZERO_PADDED = re.compile(r"0\d+")
 
 
 def read_table(source: Source) -> Table:
@@ -45,7 +45,7 @@ def read_matrix(source: Source, **rules: Any) -> Any:
     if not (holds_arrays(source) and source.path.stat().st_size):
         return read_numbers(source, **rules)
     array = load_array(source)
-    if array.ndim < 2 or (array.ndim == 2 and (source.columns or source.labels)):
+    if array.ndim < 2 or (array.ndim == 2 and (source.columns or source.labels or source.drop)):
         return to_numbers(array_table(array, source), **rules)
     if source.columns or source.labels:
         raise source.error("a stack of matrices has no columns for --columns or --labels")
@@ -78,8 +78,9 @@ def to_numbers(
     """
     source = table.source
     labels = label_columns(table, levels)
-    texts = [c for c in range(table.width) if c not in labels and _is_text(table, c, levels)]
-    columns = numeric = [c for c in range(table.width) if c not in labels and c not in texts]
+    others = [column for column in range(table.width) if column not in labels]
+    texts = [column for column in others if _is_text(table, column, levels)]
+    columns = numeric = sorted(set(others) - set(texts))
     if source.columns is not None:
         columns = [column for column in table.find(source.columns) if column not in labels]
     elif texts:
@@ -92,7 +93,8 @@ def to_numbers(
     decimal = decimal_mark(table, [*columns, *numeric])
     parts = [convert(table, column, rows, decimal) for column in columns]
     single = all(part.dtype == np.float32 for part in parts)
-    values: Any = np.stack(parts, axis=1, dtype=np.float32 if single else np.float64)
+    # Whole columns copy much faster than interleaved ones.
+    values: Any = np.stack(parts, dtype=np.float32 if single else np.float64).T
 
     def refuse(faulty: Any, problem: str) -> None:
         if faulty.any():
@@ -159,7 +161,7 @@ def _is_text(table: Table, column: int, levels: int) -> bool:
         return False
     sample = [str(cell).strip() for cell in cells[:: len(cells) // 24 + 1] if not is_missing(cell)]
     if column == 0 and table.width > 1:
-        padded = any(map(_ZERO_PADDED.fullmatch, sample))
+        padded = any(map(is_code, sample))
         mostly_words = 2 * sum(map(is_number, sample)) < len(sample)
         return padded or (mostly_words and not all(map(_QUANTITY.fullmatch, sample)))
     return bool(sample) and not any(is_number(x) or _QUANTITY.fullmatch(x) for x in sample)
@@ -172,7 +174,7 @@ def _row_labels(table: Table, labels: list[int], levels: int) -> Any:
     if levels > 1:
         return pd.MultiIndex.from_arrays(texts, names=[*map(table.name, labels)])
     name = " / ".join(table.names[column] for column in labels) if table.names else None
-    return pd.Index([" / ".join(filter(None, row)) for row in zip(*texts, strict=True)], name=name)
+    return pd.Index(joined(texts), name=name)
 
 
 def _without_dropped(table: Table, index: Any, columns: list[int]) -> tuple[Any, list[int]]:
@@ -181,9 +183,11 @@ def _without_dropped(table: Table, index: Any, columns: list[int]) -> tuple[Any,
         return slice(None), columns
     rows = np.ones(len(index), dtype=bool)
     for text in table.source.drop:
-        gone = matching(text, table.names or [])
+        gone = set(matching(text, table.names or []))
         columns = [column for column in columns if column not in gone]
-        if not isinstance(index, pd.RangeIndex):
-            for level in range(index.nlevels):
-                rows[matching(text, list(index.get_level_values(level)))] = False
+        levels = range(index.nlevels if is_named(index) else 0)
+        found = [row for k in levels for row in matching(text, index.get_level_values(k).tolist())]
+        rows[found] = False
+        if not (gone or found):
+            note(table.source, f"it has no row or column {text!r} to --drop")
     return rows, columns

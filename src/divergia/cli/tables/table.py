@@ -4,12 +4,22 @@ import re
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from divergia.cli.options import Source
-from divergia.cli.tables.labels import as_label, key, listing
+from divergia.cli.tables.labels import as_labels, key, listing
+
+Row: TypeAlias = tuple[int, list[Any]]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Rows of cells with their line numbers, titles and all. An empty cell is ''."""
+
+    rows: list[Row]
+    separator: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,14 +48,14 @@ class Table:
 
     def text(self, column: int) -> list[str]:
         """Return a column as labels."""
-        return [as_label(cell) for cell in self.columns[column].tolist()]
+        return as_labels(self.columns[column].tolist())
 
     def find(self, wanted: Iterable[str]) -> list[int]:
         """Return the columns meant by names, patterns, numbers from 1 and ranges of them."""
         found = []
         for text in wanted:
             columns = matching(text, self.names or [])
-            span = re.fullmatch(r"(\d+)(?:-(\d+))?", text)
+            span = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", text)
             if not columns and span:
                 first, last = int(span[1]), int(span[2] or span[1])
                 columns = list(range(first - 1, last)) if 0 < first <= last <= self.width else []

@@ -13,6 +13,8 @@ from divergia.cli.tables.table import note
 _TOTAL = re.compile(
     r"\b((grand |sub-?)?tota(ls?|le|al|ux)|sum(me|a)?|(ins)?gesamt\w*|zusammen|^all$)\b", re.I
 )
+# Every such name holds one of these, which are far quicker to look for.
+_STEMS = ("tota", "sum", "gesamt", "zusammen", "all")
 # Published totals are often sums of the unrounded figures.
 _ROUNDING = 0.005
 
@@ -29,20 +31,25 @@ def without_totals(frame: Any, source: Source) -> Any:
         with np.errstate(all="ignore"):
             sure, doubtful = _find_totals(values, labels, kind)
         if doubtful and source.totals != "drop":
-            flags = [source.flag("totals", how) for how in ("drop", "keep")]
+            flags = source.choices("totals", "drop", "keep")
             suspects = listing(labels[i] for i in doubtful)
-            raise source.error(
-                f"the {kind}s {suspects} may be totals, not data; pass {flags[0]} or {flags[1]}"
-            )
+            raise source.error(f"the {kind}s {suspects} may be totals, not data; pass {flags}")
         if dropped := sorted(sure + doubtful):
             note(source, f"left out as totals the {kind}s {listing(labels[i] for i in dropped)}")
             frame = frame.take(np.delete(np.arange(len(labels)), dropped), axis=axis)
     return frame
 
 
+def _called_totals(labels: list[str]) -> set[int]:
+    text = "\n".join(labels).lower()
+    if not any(stem in text for stem in _STEMS):
+        return set()
+    return {i for i, label in enumerate(labels) if _TOTAL.search(label.replace("_", " "))}
+
+
 def _find_totals(values: Floats, labels: list[str], kind: str) -> tuple[list[int], list[int]]:
     """Return the rows that are surely totals, and those that may be."""
-    called = {i for i, label in enumerate(labels) if _TOTAL.search(label.replace("_", " "))}
+    called = _called_totals(labels)
     sizes = values.sum(axis=1, dtype=np.float64, where=np.isfinite(values))
     found = []
 

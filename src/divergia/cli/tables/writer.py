@@ -1,17 +1,19 @@
 """Write a DataFrame in the format that a suffix names, with its labels as text."""
 
-import csv
 import math
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from divergia.cli.tables.formats import connect
+from divergia.cli.tables.formats import SHEET_COLUMNS, SHEET_ROWS, connect
 from divergia.cli.tables.labels import as_inert, is_named
 
-_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
+_BLOCK_CELLS = 1 << 18
+_NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]')
 
 
 def write_table(frame: Any, path: Path) -> None:
@@ -21,8 +23,7 @@ def write_table(frame: Any, path: Path) -> None:
     """
     suffix = path.suffix.lower()
     if suffix == ".npy":
-        with path.open("wb") as file:
-            np.save(file, frame.to_numpy(), allow_pickle=False)
+        write_array(frame.to_numpy(), path)
     elif suffix == ".parquet":
         _write_parquet(frame, path)
     elif suffix == ".xlsx":
@@ -31,34 +32,68 @@ def write_table(frame: Any, path: Path) -> None:
         _write_text(frame, path, "\t" if suffix == ".tsv" else ",")
 
 
-def _rows(frame: Any, text: Callable[[str], Any]) -> Iterator[list[Any]]:
-    """Yield the header and the rows, with every label and other string put through `text`."""
+def write_array(array: Any, path: Path) -> None:
+    """Write an .npy file, under its name even if the suffix is in capitals."""
+    with path.open("wb") as file:
+        np.save(file, array, allow_pickle=False)
+
+
+def _rows(
+    frame: Any, text: Callable[[str], Any], numbers: Callable[[Any], list[Any]]
+) -> Iterator[Iterable[Sequence[Any]]]:
+    """Yield the header and then blocks of rows, spelled a column at a time."""
     labelled = is_named(frame.index)
     if is_named(frame.columns):
         corner = [frame.index.name or ""] * labelled
-        yield [text(str(name)) for name in [*corner, *frame.columns]]
-    has_text = any(dtype.kind not in "biuf" for dtype in frame.dtypes)
-    values = frame.to_numpy(None if frame.dtypes.nunique() == 1 else object)
-    for label, row in zip(frame.index, values, strict=True):
-        cells = row.tolist()
-        if has_text:
-            cells = [text(cell) if isinstance(cell, str) else cell for cell in cells]
-        yield [text(str(label)), *cells] if labelled else cells
+        yield [[text(str(name)) for name in [*corner, *frame.columns]]]
+    if frame.dtypes.nunique() == 1:
+        columns = list(frame.to_numpy().T)
+    else:
+        columns = [column.to_numpy() for _, column in frame.items()]
+    if labelled:
+        columns.insert(0, frame.index.to_numpy(object))
+    step = max(_BLOCK_CELLS // len(columns), 64)
+    for start in range(0, len(frame), step):
+        parts = [column[start : start + step] for column in columns]
+        spelled = [
+            numbers(part) if part.dtype.kind in "biuf" else [*map(text, map(str, part.tolist()))]
+            for part in parts
+        ]
+        yield zip(*spelled, strict=True)
 
 
 def _write_text(frame: Any, path: Path, separator: str) -> None:
-    texts = [frame.index, frame.columns, frame.select_dtypes(exclude="number").to_numpy().flat]
+    # Labels recur, as a row's does beside each of its neighbours.
+    @lru_cache(1 << 20)
+    def text(label: str) -> str:
+        label = as_inert(label)
+        return '"' + label.replace('"', '""') + '"' if _NEEDS_QUOTES.search(label) else label
+
+    words = frame.select_dtypes(exclude="number").to_numpy(object).ravel()
+    groups = [[frame.index.name], frame.index.tolist(), frame.columns.tolist(), words.tolist()]
     # Without a byte-order mark, Excel takes UTF-8 for the system's code page.
-    plain = all(str(text).isascii() for group in texts for text in group)
+    plain = all("".join(map(str, group)).isascii() for group in groups)
     with path.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
-        csv.writer(file, delimiter=separator, lineterminator="\n").writerows(_rows(frame, as_inert))
+        for rows in _rows(frame, text, _digits):
+            file.write("\n".join(map(separator.join, rows)) + "\n")
+
+
+def _digits(values: Any) -> list[str]:
+    """Spell numbers with every digit. Exact plans and sparse codes are mostly zeros."""
+    filled = np.flatnonzero(values)
+    if 2 * len(filled) > len(values):
+        return [*map(repr, values.tolist())]
+    texts = [repr(values.dtype.type(0).item())] * len(values)
+    for place, value in zip(filled.tolist(), values[filled].tolist(), strict=True):
+        texts[place] = repr(value)
+    return texts
 
 
 def _write_workbook(frame: Any, path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    if frame.shape[0] >= _SHEET_ROWS or frame.shape[1] >= _SHEET_COLUMNS:
+    if frame.shape[0] >= SHEET_ROWS or frame.shape[1] >= SHEET_COLUMNS:
         size = f"{frame.shape[0]} x {frame.shape[1]}"
         raise ValueError(f"a {size} table does not fit on a sheet; write .csv or .parquet")
     book = Workbook(write_only=True)
@@ -69,9 +104,13 @@ def _write_workbook(frame: Any, path: Path) -> None:
         cell.data_type, cell.number_format = "s", "@"
         return cell
 
-    for row in _rows(frame, text):
+    def numbers(values: Any) -> list[Any]:
         # A workbook has no infinity or NaN, and would show an empty cell.
-        sheet.append([str(x) if isinstance(x, float) and not math.isfinite(x) else x for x in row])
+        return [x if math.isfinite(x) else str(x) for x in values.tolist()]
+
+    for rows in _rows(frame, text, numbers):
+        for row in rows:
+            sheet.append(row)
     book.save(path)
 
 
