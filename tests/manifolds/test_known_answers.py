@@ -200,3 +200,18 @@ def test_lorentz_far_from_the_origin(dtype, radius):
 def test_lengths_whose_squares_leave_the_range_of_floats(scale):
     v = np.array([3, 4], type(scale)) * scale
     np.testing.assert_allclose(Euclidean(2).dist(0 * v, v), 5 * scale, 1e-6)
+
+
+@pytest.mark.parametrize("size", [1e-9, 0.004, 0.5, 30.0])
+def test_frames_against_scipy_at_every_length_of_step(size):
+    from scipy.linalg import expm, polar, subspace_angles
+
+    rotations, planes = m.Stiefel(4, 4), m.Grassmann(4, 2)
+    x = rotations.random_point(random_state=0)
+    v = size * rotations.random_tangent(x, random_state=1)
+    y = rotations.exp(x, v)
+    assert_allclose(y, x @ expm(x.T @ v), atol=1e-12)
+    for step in (v, 0.06 * v / size):
+        assert_allclose(rotations.retract(x, step), polar(x + step)[0], atol=1e-14)
+    expected = np.linalg.norm(subspace_angles(x[:, :2], y[:, :2]))
+    assert_allclose(planes.dist(x[:, :2], y[:, :2]), expected, rtol=1e-11, atol=1e-15)

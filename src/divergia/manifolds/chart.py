@@ -9,7 +9,7 @@ from divergia._core.validation import as_count
 from divergia.manifolds.base import ANY_LENGTH, HessianMap, StepTooLongError
 from divergia.manifolds.integrated import Integrated
 from divergia.manifolds.pointwise import each_point
-from divergia.manifolds.user_function import Function, UserFunction
+from divergia.manifolds.user_function import Function, UserFunction, check_optional_functions
 
 
 class Chart(Integrated):
@@ -49,6 +49,7 @@ class Chart(Integrated):
         domain: Callable[[Floats], bool] | None = None,
     ) -> None:
         self._metric = UserFunction(metric, "metric", jac)
+        check_optional_functions(domain=domain)
         self._domain = domain
         self.shape = (ANY_LENGTH if dim is None else as_count(dim, "dim"),)
 
@@ -76,7 +77,9 @@ class Chart(Integrated):
         """Return the derivative of the map `function` at `x` along `v`, by `jac` or by torch."""
         smooth = UserFunction(function, "function", jac)
         x, v = self.check_point(x), self.project(x, v)
-        first = np.array(x.reshape(-1, x.shape[-1])[0].tolist())
+        if not len(points := x.reshape(-1, x.shape[-1])):
+            raise ValueError("x must hold a point, to show the shape of the function's value")
+        first = np.array(points[0].tolist())
         return each_point(lambda v, x: smooth.jacobian(x) @ v, 1, v, x, shape=smooth(first).shape)
 
     def _matrix(self, x: Floats) -> Floats:

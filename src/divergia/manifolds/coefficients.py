@@ -39,6 +39,18 @@ def separation(k: Array, xx: Array, yy: Array, ee: Array) -> Array:
 
 
 @formula
+def is_opposite(k: Array, ee: Array, n: Array) -> Array:
+    """Say whether y is so near the antipode of x that `separation` has cancelled."""
+    return n < 0.01 * k * ee
+
+
+@formula
+def antipodal_miss(k: Array, xx: Array, x: Array, y: Array) -> Array:
+    """Return the entries of a vector whose squared length, n |x|^2, keeps its digits there."""
+    return x + k * xx * y
+
+
+@formula
 def difference_coefficients(k: Array, xx: Array, ee: Array, n: Array) -> tuple[Array, Array]:
     """Return a and b with (-x) (+) y = a x + b e."""
     return k * ee / n, (1.0 + k * xx) / n
@@ -85,4 +97,4 @@ def transport_coefficients(
 def pull_back_factor(xp: Namespace, k: Array, xx: Array, margin: float) -> Array:
     """Return the factor, at most 1, that brings x within 1 - margin of the ball's radius."""
     excess = -k * xx / (1.0 - margin) ** 2
-    return 1.0 / xp.sqrt(xp.where(excess > 1.0, excess, 1.0))
+    return 1.0 / xp.sqrt(xp.where(excess <= 1.0, 1.0, excess))

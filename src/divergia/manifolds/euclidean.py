@@ -17,6 +17,7 @@ class Euclidean(Manifold):
     """
 
     embedded = True
+    _entry_cost = 2.0
 
     def __init__(self, *shape: int) -> None:
         if not shape:

@@ -7,14 +7,24 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, Namespace
 from divergia._core.validation import as_count
 from divergia.manifolds.base import HessianMap, Manifold
-from divergia.manifolds.elementary import atan_ratio, cos_root, identity_like, sin_ratio, sym
+from divergia.manifolds.elementary import (
+    chord_ratio,
+    cos_root,
+    identity_like,
+    safe_sqrt,
+    sin_ratio,
+    squared_arc,
+    sym,
+)
 from divergia.manifolds.integrated import Integrated
-from divergia.manifolds.spectral import Spectrum, detached, is_tracked
+from divergia.manifolds.spectral import Spectrum
+from divergia.manifolds.tracking import anywhere, detached, is_tracked
 
 
 class _Orthonormal(Manifold):
     requirement = "have orthonormal columns"
     embedded = True
+    _entry_cost = 30.0
 
     def __init__(self, n: int, p: int) -> None:
         self.shape = (as_count(n, "n"), as_count(p, "p"))
@@ -32,7 +42,7 @@ class _Orthonormal(Manifold):
         return left @ right
 
     def _retract(self, xp: Namespace, x: Array, v: Array) -> Array:
-        if (xp.abs(v) > xp.finfo(v.dtype).eps ** -0.2).any():
+        if anywhere(xp.abs(v) > xp.finfo(v.dtype).eps ** -0.2):
             return self._project_point(xp, x + v)
         return _polar(xp, x + v)
 
@@ -119,12 +129,20 @@ class Grassmann(_Orthonormal):
 
     def _log(self, xp: Namespace, x: Array, y: Array) -> Array:
         e = y @ _alignment(xp, x, y) - x
-        over_sine = Spectrum(xp, e.mT @ e, unit=1).apply(lambda z: _arc(xp, z) * 4 / (4 - z))
+        over_sine = Spectrum(xp, e.mT @ e, unit=1).apply(
+            lambda z: chord_ratio(xp, -z) * 4 / (4 - z)
+        )
         return self._project(xp, x, e) @ over_sine
 
     def _squared_dist(self, xp: Namespace, x: Array, y: Array) -> Array:
+        if not (is_tracked(x) or is_tracked(y)):
+            e = self._project(xp, x, y - x)
+            squared_sines = xp.linalg.eigvalsh(e.mT @ e)
+            # These need no singular vectors, and resolve all but nearly right angles.
+            if not anywhere(squared_sines > 0.99):
+                return xp.sum(xp.asin(safe_sqrt(xp, squared_sines)) ** 2, axis=-1)
         e = y @ _alignment(xp, x, y) - x
-        total = Spectrum(xp, e.mT @ e, unit=1).trace(lambda z: 4 * z / (4 - z) * _arc(xp, z) ** 2)
+        total = Spectrum(xp, e.mT @ e, unit=1).trace(lambda z: -squared_arc(xp, -z))
         return xp.where(xp.all(x == y, axis=(-2, -1)), total - detached(total), total)
 
     def _parallel_transport(self, xp: Namespace, x: Array, y: Array, v: Array) -> Array:
@@ -138,16 +156,17 @@ class Grassmann(_Orthonormal):
         return np.linalg.svd(columns, full_matrices=False)[0][:, : self.shape[1]]
 
 
-def _arc(xp: Namespace, chord: Array) -> Array:
-    """Return (angle/2)/tan(angle/2), given the angle's squared chord."""
-    return atan_ratio(xp, chord / (4 - chord), 4 / (4 - chord))
-
-
 def _polar(xp: Namespace, x: Array) -> Array:
     """Return the nearest orthonormal matrix to a well-conditioned `x`."""
-    rough = x @ Spectrum(xp, x.mT @ x, unit=0).apply(lambda z: z**-0.5)
-    # One Newton step restores the orthogonality that squaring x lost.
-    return rough @ (1.5 * identity_like(xp, x) - 0.5 * (rough.mT @ rough))
+    gram, identity = x.mT @ x, identity_like(xp, x)
+    e = gram - identity
+    if is_tracked(x) or anywhere(xp.abs(e) > 0.01 / x.shape[-1]):
+        rough = x @ Spectrum(xp, gram, unit=0).apply(lambda z: z**-0.5)
+    else:
+        # After a short step, four terms of the inverse root are good to 3e-9.
+        rough = x @ (identity - e / 2 + e @ e @ (3 / 8 * identity - 5 / 16 * e))
+    # One Newton step squares that error, or restores the orthogonality that squaring x lost.
+    return rough @ (1.5 * identity - 0.5 * (rough.mT @ rough))
 
 
 def _alignment(xp: Namespace, x: Array, y: Array) -> Array:
@@ -169,6 +188,15 @@ def _alignment(xp: Namespace, x: Array, y: Array) -> Array:
 def _matrix_exp(xp: Namespace, a: Array) -> Array:
     if xp is not np:
         return a.contiguous().matrix_exp()
-    from scipy.linalg import expm
-
-    return expm(a)
+    # SciPy's expm takes a stack one matrix at a time. Within norm 1/2, 14 terms are exact.
+    norms = np.abs(a).sum(-2, keepdims=True).max(-1, keepdims=True)
+    halvings = np.maximum(np.frexp(norms)[1] + 1, 0)
+    small, identity = np.ldexp(a, -halvings), identity_like(np, a)
+    result = identity + small / 14
+    for order in range(13, 0, -1):
+        result = small @ result
+        result *= 1 / order
+        result += identity
+    for done in range(halvings.max(initial=0)):
+        result = np.where(halvings > done, result @ result, result)
+    return result

@@ -88,7 +88,10 @@ class LevelSet(Integrated):
         if not np.isfinite(jacobian).all():
             raise StepTooLongError(f"the constraint's Jacobian is not finite at {x}")
         # Rows of unit length, so that the units of the equations do not decide the rank.
-        lengths = np.linalg.norm(jacobian, axis=1, keepdims=True)
+        lengths = np.sqrt(np.vecdot(jacobian, jacobian))[:, None]
+        if len(jacobian) == 1 and 0 < lengths.item() < np.inf:
+            rows = jacobian / lengths
+            return rows, rows.T / lengths
         left, singular, rows = np.linalg.svd(
             jacobian / np.where(lengths > 0, lengths, 1), full_matrices=False
         )

@@ -7,7 +7,9 @@ import numpy as np
 from divergia._core.arrays import Array, Namespace
 from divergia._core.validation import as_count
 from divergia.manifolds.base import HessianMap, Manifold
-from divergia.manifolds.elementary import atan_ratio, cos_root, dot, sin_ratio
+from divergia.manifolds.elementary import chord_ratio, cos_root, dot, sin_ratio, squared_arc
+from divergia.manifolds.fused import fuse
+from divergia.manifolds.lorentz_kernel import OPERATIONS, sweep_lorentz
 
 
 class Lorentz(Manifold):
@@ -24,6 +26,7 @@ class Lorentz(Manifold):
 
     requirement = "have x[0] = sqrt(1 + |x[1:]|^2)"
     longest_step = 2.0
+    _entry_cost, _has_fused_slope = 10.0, True
 
     def __init__(self, dim: int) -> None:
         self.shape = (as_count(dim, "dim") + 1,)
@@ -34,6 +37,9 @@ class Lorentz(Manifold):
 
     def __repr__(self) -> str:
         return f"Lorentz({self.dim})"
+
+    def _fused(self, name: str, *arrays: Array) -> Array | None:
+        return fuse(sweep_lorentz, name, arrays) if name in OPERATIONS else None
 
     def _contains(self, xp: Namespace, x: Array, slack: float) -> Array:
         return xp.abs(x[..., 0] / self._project_point(xp, x)[..., 0] - 1) <= slack
@@ -68,11 +74,12 @@ class Lorentz(Manifold):
 
     def _log(self, xp: Namespace, x: Array, y: Array) -> Array:
         chord = _squared_chord(xp, x, y)
-        return _arc_ratio(xp, chord) * 4 / (4 + chord) * (y - x - chord / 2 * x)
+        return chord_ratio(xp, chord) * 4 / (4 + chord) * (y - x - chord / 2 * x)
 
     def _squared_dist(self, xp: Namespace, x: Array, y: Array) -> Array:
-        chord = _squared_chord(xp, x, y)[..., 0]
-        return 4 * chord / (4 + chord) * _arc_ratio(xp, chord) ** 2
+        # With the times taken as functions of the rest, the ambient gradient is the kernel's.
+        x, y = self._project_point(xp, x), self._project_point(xp, y)
+        return squared_arc(xp, _squared_chord(xp, x, y))[..., 0]
 
     def _parallel_transport(self, xp: Namespace, x: Array, y: Array, v: Array) -> Array:
         chord = _squared_chord(xp, x, y)
@@ -105,8 +112,3 @@ def _squared_chord(xp: Namespace, x: Array, y: Array) -> Array:
     inner, root = xp.where(x0 < y0, x, y), xp.sqrt(x0) * xp.sqrt(y0)
     across = inner[..., :1] / root * e - rise / root * inner[..., 1:]
     return dot(xp, across, across) + (rise / root) ** 2
-
-
-def _arc_ratio(xp: Namespace, chord: Array) -> Array:
-    """Return (dist/2)/tanh(dist/2)."""
-    return atan_ratio(xp, -chord / (4 + chord), 4 / (4 + chord))

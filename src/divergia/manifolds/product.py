@@ -9,7 +9,8 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, Namespace, namespace
 from divergia._core.validation import as_count
-from divergia.manifolds.base import ANY_LENGTH, HessianMap, Manifold, alike
+from divergia.manifolds.base import ANY_LENGTH, HessianMap, Manifold
+from divergia.manifolds.calls import alike, check_leading
 
 
 class _Composite(Manifold):
@@ -22,6 +23,9 @@ class _Composite(Manifold):
             if ANY_LENGTH in factor.shape:
                 raise ValueError(f"give {factor!r} the length of its points to make it a factor")
         self.factors = factors
+        if type(self) in (Product, Power):
+            costs = [factor._entry_cost for factor in factors]
+            self._entry_cost = max(costs) if all(costs) else 0.0
         self.embedded = all(factor.embedded for factor in factors)
         self.requirement = "; ".join(f"{one.requirement} in {one!r}" for one in factors)
 
@@ -32,20 +36,42 @@ class _Composite(Manifold):
     def _parameters(self) -> tuple[Array, ...]:
         return tuple(number for factor in self.factors for number in factor._parameters())
 
+    def _fused(self, name: str, *arrays: Array) -> Array | None:
+        if name == "norm":
+            return None
+        own, answers = "squared_dist" if name == "dist" else name, []
+        for factor, *parts in self._by_factor(*arrays):
+            answers.append(factor._fused(own, *parts))
+            if answers[-1] is None:
+                return None
+        if own not in ("squared_dist", "inner"):
+            return self._join(np, answers)
+        with np.errstate(over="ignore"):
+            total = self._total(answers)
+        if not np.isfinite(total).all():
+            return None
+        return np.asarray(np.sqrt(total) if name == "dist" else total)
+
     @abstractmethod
     def _by_factor(self, *arrays: Array) -> Any: ...
 
     @abstractmethod
-    def _map(self, name: str, xp: Namespace, *arrays: Array) -> Array: ...
+    def _join(self, xp: Namespace, parts: list[Array]) -> Array: ...
 
     @abstractmethod
-    def _sum(self, name: str, xp: Namespace, *arrays: Array) -> Array: ...
+    def _total(self, parts: list[Array]) -> Array: ...
+
+    def _each(self, name: str, xp: Namespace, *arrays: Array) -> list[Any]:
+        return [getattr(factor, name)(xp, *parts) for factor, *parts in self._by_factor(*arrays)]
+
+    def _map(self, name: str, xp: Namespace, *arrays: Array) -> Array:
+        return self._join(xp, self._each(name, xp, *arrays))
 
     def _inner(self, xp: Namespace, x: Array, u: Array, v: Array) -> Array:
-        return self._sum("_inner", xp, x, u, v)
+        return self._total(self._each("_inner", xp, x, u, v))
 
     def _squared_dist(self, xp: Namespace, x: Array, y: Array) -> Array:
-        return self._sum("_squared_dist", xp, x, y)
+        return self._total(self._each("_squared_dist", xp, x, y))
 
     def _reach_used(self, xp: Namespace, x: Array, v: Array) -> float:
         return float(max(one._reach_used(xp, *parts) for one, *parts in self._by_factor(x, v)))
@@ -133,6 +159,11 @@ class Product(_Composite):
             factor._as_array(part, f"part {index}")
             for index, (factor, part) in enumerate(zip(self.factors, parts, strict=True))
         ]
+        leading: tuple[int, ...] = ()
+        for index, (factor, part) in enumerate(zip(self.factors, arrays, strict=True)):
+            own = part.shape[: -len(factor.shape)]
+            check_leading(own, leading, self.shape[0], f"part {index}")
+            leading = np.broadcast_shapes(own, leading)
         return self._join(namespace(*arrays), alike(arrays, like=arrays))
 
     def _split(self, x: Array) -> tuple[Array, ...]:
@@ -153,14 +184,8 @@ class Product(_Composite):
     def _by_factor(self, *arrays: Array) -> Any:
         return zip(self.factors, *map(self._split, arrays), strict=True)
 
-    def _each(self, name: str, xp: Namespace, *arrays: Array) -> list[Any]:
-        return [getattr(factor, name)(xp, *parts) for factor, *parts in self._by_factor(*arrays)]
-
-    def _map(self, name: str, xp: Namespace, *arrays: Array) -> Array:
-        return self._join(xp, self._each(name, xp, *arrays))
-
-    def _sum(self, name: str, xp: Namespace, *arrays: Array) -> Array:
-        return sum(self._each(name, xp, *arrays))
+    def _total(self, parts: list[Array]) -> Array:
+        return sum(parts)
 
     def _contains(self, xp: Namespace, x: Array, slack: float) -> Array:
         inside = True
@@ -212,14 +237,14 @@ class Power(_Composite):
     def _by_factor(self, *arrays: Array) -> Any:
         return [(self.base, *arrays)]
 
-    def _map(self, name: str, xp: Namespace, *arrays: Array) -> Array:
-        return getattr(self.base, name)(xp, *arrays)
+    def _join(self, xp: Namespace, parts: list[Array]) -> Array:
+        return parts[0]
 
-    def _sum(self, name: str, xp: Namespace, *arrays: Array) -> Array:
-        return xp.sum(self._map(name, xp, *arrays), axis=-1)
+    def _total(self, parts: list[Array]) -> Array:
+        return parts[0].sum(-1)
 
     def _contains(self, xp: Namespace, x: Array, slack: float) -> Array:
-        return xp.all(self.base.contains(x), axis=-1)
+        return xp.all(self.base._inside(x), axis=-1)
 
     def _hessian_at(self, xp: Namespace, x: Array, df: Array) -> HessianMap:
         return self.base._hessian_at(xp, x, df)

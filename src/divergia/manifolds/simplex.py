@@ -5,7 +5,10 @@ import numpy as np
 from divergia._core.arrays import Array, Namespace
 from divergia.manifolds.base import HessianMap, Manifold, StepTooLongError
 from divergia.manifolds.elementary import dot
+from divergia.manifolds.fused import fuse
 from divergia.manifolds.sphere import Sphere
+from divergia.manifolds.sphere_kernel import sweep_sphere
+from divergia.manifolds.tracking import anywhere
 
 
 class Simplex(Manifold):
@@ -22,6 +25,7 @@ class Simplex(Manifold):
 
     requirement = "have positive entries that sum to 1"
     longest_step = 1.0
+    _entry_cost = 10.0
 
     def __init__(self, n: int) -> None:
         self._sphere = Sphere(n)
@@ -31,11 +35,18 @@ class Simplex(Manifold):
     def dim(self) -> int:
         return self._sphere.dim
 
+    def _fused(self, name: str, *arrays: Array) -> Array | None:
+        if not (name in ("dist", "squared_dist") and all(x.size and x.min() > 0 for x in arrays)):
+            return None
+        # The sphere allows a squared length twice the slack that a total has here.
+        angles = fuse(sweep_sphere, name, tuple(map(np.sqrt, arrays)), strictness=2.0)
+        return None if angles is None else np.multiply(angles, 2 if name == "dist" else 4, angles)
+
     def _contains(self, xp: Namespace, x: Array, slack: float) -> Array:
         return xp.all(x > 0, axis=-1) & (xp.abs(xp.sum(x, axis=-1) - 1) <= slack)
 
     def _project_point(self, xp: Namespace, x: Array) -> Array:
-        return x / xp.sum(x, axis=-1, keepdims=True)
+        return x / xp.sum(xp.abs(x), axis=-1, keepdims=True)
 
     def _project(self, xp: Namespace, x: Array, v: Array) -> Array:
         return v - xp.sum(v, axis=-1, keepdims=True) * x
@@ -63,7 +74,7 @@ class Simplex(Manifold):
         root = xp.sqrt(x)
         velocity = v / (2 * root)
         end = self._sphere._exp(xp, root, velocity)
-        if (end <= 0).any() or (dot(xp, velocity, velocity) > np.pi**2).any():
+        if anywhere(end <= 0) or anywhere(dot(xp, velocity, velocity) > np.pi**2):
             raise StepTooLongError("the geodesic leaves the simplex; shorten v, or use retract")
         return end * end
 

@@ -9,7 +9,8 @@ from divergia._core.threads import map_blocks, serial_blas
 from divergia._core.validation import as_count
 from divergia.manifolds.base import HessianMap, Manifold, Spread
 from divergia.manifolds.elementary import sym
-from divergia.manifolds.spectral import Spectrum, detached, is_tracked
+from divergia.manifolds.spectral import Spectrum
+from divergia.manifolds.tracking import anywhere, detached, is_tracked
 
 # An eigensolver's error in the smallest eigenvalue is about this times eps, relatively.
 _WORST_EIGH_CONDITION = 1e5
@@ -29,6 +30,7 @@ class SPD(Manifold):
     """
 
     requirement = "be symmetric and positive definite"
+    _entry_cost = 100.0
 
     def __init__(self, n: int) -> None:
         self.shape = (as_count(n, "n"),) * 2
@@ -98,8 +100,9 @@ class SPD(Manifold):
 
     def _rough_mean(self, xp: Namespace, points: Floats, weights: Floats) -> Array:
         # Averaging shapes and sizes apart keeps one huge matrix from deciding the start.
-        sizes = np.trace(points, axis1=1, axis2=2)
-        return sym(np.tensordot(weights / sizes, points, 1)) * np.exp(weights @ np.log(sizes))
+        sizes = points.diagonal(0, 1, 2).max(1)
+        shape = np.tensordot(weights, points / sizes[:, None, None], 1)
+        return sym(shape) * np.exp(weights @ np.log(sizes))
 
     def _spread(self, xp: Namespace, x: Floats, points: Floats, weights: Floats) -> Spread:
         """The eigenvectors that give the gradient also diagonalise each term's Hessian."""
@@ -159,11 +162,11 @@ def _whitened(
     matrix = whiten @ y @ whiten.mT
     worst = _WORST_EIGH_CONDITION if xp.finfo(x.dtype).bits == 64 else 1e2
     # This is the condition number of x, within a factor of n^2.
-    fragile = (xp.linalg.trace(x) * xp.sum(whiten**2, axis=(-2, -1)) > worst * x.shape[-1]).any()
+    fragile = anywhere(xp.linalg.trace(x) * xp.sum(whiten**2, axis=(-2, -1)) > worst * x.shape[-1])
     if not fragile:
         plain = detached(matrix)
         values, basis = xp.linalg.eigh(plain) if vectors else (xp.linalg.eigvalsh(plain), None)
-    if fragile or (values[..., 0] * worst < values[..., -1]).any():
+    if fragile or anywhere(values[..., 0] * worst < values[..., -1]):
         # A factor has the square root of the condition number, so small eigenvalues survive.
         factor = detached(whiten) @ xp.linalg.cholesky(detached(y))
         basis, singular, _ = xp.linalg.svd(factor)

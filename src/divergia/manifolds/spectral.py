@@ -10,23 +10,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from divergia._core.arrays import Array, Namespace, is_tensor
+from divergia._core.arrays import Array, Namespace
+from divergia.manifolds.tracking import detached, is_tracked, is_transformed
 
 Scalar = Callable[[Array], Array]
-
-
-def is_tracked(value: Array) -> bool:
-    """Say whether torch records operations on `value`."""
-    if not (is_tensor(value) and value.requires_grad):
-        return False
-    import torch
-
-    return torch.is_grad_enabled()
-
-
-def detached(value: Array) -> Array:
-    """Return `value` outside any autograd graph."""
-    return value.detach() if is_tensor(value) else value
 
 
 class Spectrum:
@@ -49,7 +36,12 @@ class Spectrum:
         if not is_tracked(self.matrix):
             return result
         change, first = self._change(), self._first_differences(f)
-        second = _lazy_square().apply(change, lambda: self._second_differences(f, first))
+        if is_transformed(change):
+            # A transform does not tell whether another is to follow, so the cube cannot wait.
+            square = change[..., :, :, None] * change[..., None, :, :]
+            second = (self._second_differences(f, first) * square).sum(-2)
+        else:
+            second = _lazy_square().apply(change, lambda: self._second_differences(f, first))
         return result + vectors @ (first * change + second) @ vectors.mT
 
     def trace(self, f: Scalar) -> Array:
@@ -93,6 +85,8 @@ def _derivative(f: Scalar) -> Scalar:
     import torch
 
     def slope(z: Array) -> Array:
+        if is_transformed(z):
+            return torch.func.grad(lambda z: f(z).sum())(z)
         with torch.enable_grad():
             z = z if z.requires_grad else z.detach().requires_grad_()
             return torch.autograd.grad(f(z).sum(), z, create_graph=True)[0]

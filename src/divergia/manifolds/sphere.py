@@ -5,7 +5,10 @@ import math
 from divergia._core.arrays import Array, Namespace
 from divergia._core.validation import as_count
 from divergia.manifolds.base import HessianMap, Manifold
-from divergia.manifolds.elementary import atan_ratio, cos_root, dot, safe_sqrt, sin_ratio
+from divergia.manifolds.elementary import cos_root, dot, half_angle_ratio, sin_ratio, squared_angle
+from divergia.manifolds.fused import fuse
+from divergia.manifolds.sphere_kernel import sweep_sphere
+from divergia.manifolds.tracking import anywhere
 
 
 class Sphere(Manifold):
@@ -20,6 +23,7 @@ class Sphere(Manifold):
     requirement = "have length 1"
     embedded = True
     longest_step = math.pi
+    _entry_cost, _has_fused_slope = 5.0, True
 
     def __init__(self, n: int) -> None:
         self.shape = (as_count(n, "n"),)
@@ -27,6 +31,9 @@ class Sphere(Manifold):
     @property
     def dim(self) -> int:
         return self.shape[0] - 1
+
+    def _fused(self, name: str, *arrays: Array) -> Array | None:
+        return fuse(sweep_sphere, name, arrays)
 
     def _contains(self, xp: Namespace, x: Array, slack: float) -> Array:
         return xp.abs(dot(xp, x, x)[..., 0] - 1) <= 2 * slack
@@ -54,16 +61,11 @@ class Sphere(Manifold):
         ee, mm = dot(xp, e, e), _refuse_antipodes(xp, middle, "log")
         # The chord and the sum have the same tangent part; the shorter has the smaller error.
         direction = self._project(xp, x, xp.where(ee < mm, e, middle))
-        tan_squared = ee / mm
-        return atan_ratio(xp, tan_squared, 1 + tan_squared) * (1 + tan_squared) * direction
+        return half_angle_ratio(xp, ee, mm) * (1 + ee / mm) * direction
 
     def _squared_dist(self, xp: Namespace, x: Array, y: Array) -> Array:
-        ee, mm = dot(xp, y - x, y - x)[..., 0], dot(xp, x + y, x + y)[..., 0]
-        # Measure from the nearer of y and -y, so that the half angle's tangent is at most 1.
-        near = ee <= mm
-        tan_squared = xp.where(near, ee, mm) / xp.where(near, mm, ee)
-        squared = 4 * tan_squared * atan_ratio(xp, tan_squared, 1 + tan_squared) ** 2
-        return xp.where(near, squared, (math.pi - safe_sqrt(xp, squared)) ** 2)
+        e, middle = y - x, x + y
+        return squared_angle(xp, dot(xp, e, e), dot(xp, middle, middle))[..., 0]
 
     def _parallel_transport(self, xp: Namespace, x: Array, y: Array, v: Array) -> Array:
         middle = x + y
@@ -77,6 +79,6 @@ def _unit(xp: Namespace, x: Array) -> Array:
 def _refuse_antipodes(xp: Namespace, middle: Array, operation: str) -> Array:
     """Return |x + y|^2, unless it is 0 to rounding."""
     mm = dot(xp, middle, middle)
-    if (mm <= (8 * xp.finfo(mm.dtype).eps) ** 2).any():
+    if anywhere(mm <= (8 * xp.finfo(mm.dtype).eps) ** 2):
         raise ValueError(f"{operation} is undefined: y is the antipode of x")
     return mm

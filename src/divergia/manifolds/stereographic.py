@@ -5,11 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Namespace, is_single_precision, is_tensor, to_numpy
-from divergia._core.validation import as_count, as_floats, as_number, check_finite
+from divergia._core.arrays import Array, Namespace, is_single_precision, is_tensor
+from divergia._core.validation import as_count, as_floats, as_number
 from divergia.manifolds import coefficients
-from divergia.manifolds.base import HessianMap, Manifold, alike
-from divergia.manifolds.elementary import dot
+from divergia.manifolds.ball_kernel import sweep_ball
+from divergia.manifolds.base import HessianMap, Manifold
+from divergia.manifolds.calls import Kind, Operation, alike, call, check_leading
+from divergia.manifolds.elementary import atan_ratio, dot, tan_ratio
+from divergia.manifolds.fused import fuse
+from divergia.manifolds.tracking import anywhere, is_transformed, require_finite
+
+_CONFORMAL_FACTOR = Operation("conformal_factor", {"x": Kind.POINT}, Kind.NUMBER)
+_MOBIUS_ADD = Operation("mobius_add", {"x": Kind.POINT, "y": Kind.POINT}, Kind.POINT)
+_EXP0 = Operation("exp0", {"v": Kind.AMBIENT}, Kind.POINT)
+_LOG0 = Operation("log0", {"x": Kind.POINT}, Kind.TANGENT)
 
 
 class Stereographic(Manifold):
@@ -38,13 +47,15 @@ class Stereographic(Manifold):
     """
 
     requirement = "have 1 + kappa |x|^2 > 0"
+    _entry_cost, _has_fused_slope = 10.0, True
 
     def __init__(self, dim: int, kappa: Array = -1.0, *, margin: float | None = None) -> None:
         self.shape = (as_count(dim, "dim"),)
         if is_tensor(kappa) and kappa.numel() != 1:
             raise ValueError("kappa must be one number; a Product gives each factor its own")
-        number = as_number(to_numpy(kappa).item() if is_tensor(kappa) else kappa, "kappa")
-        self.kappa: Array = kappa if is_tensor(kappa) else number
+        if is_tensor(kappa):
+            require_finite(kappa, "kappa")
+        self.kappa: Array = kappa if is_tensor(kappa) else as_number(kappa, "kappa")
         self.margin = None if margin is None else as_number(margin, "margin", above=0)
         if self.margin is not None and self.margin >= 1:
             raise ValueError(f"margin must be less than 1, got {self.margin:g}")
@@ -59,7 +70,9 @@ class Stereographic(Manifold):
         return 2 / math.sqrt(abs(kappa)) if kappa else math.inf
 
     def __repr__(self) -> str:
-        return f"Stereographic({self.dim}, kappa={self._kappa(np, None):g})"
+        hidden = is_tensor(self.kappa) and (self.kappa.is_meta or is_transformed(self.kappa))
+        kappa = "..." if hidden else f"{self._kappa(np, None):g}"
+        return f"Stereographic({self.dim}, kappa={kappa})"
 
     def margin_for(self, x: Array) -> float:
         """Return the margin that applies to points of `x`'s precision."""
@@ -67,11 +80,11 @@ class Stereographic(Manifold):
 
     def conformal_factor(self, x: Array) -> Array:
         """Return 2/(1 + kappa |x|^2), by which the metric stretches lengths at `x`."""
-        return self._call(lambda xp, x: self._stretch(xp, x)[..., 0], {"x": x}, scalar=True)
+        return call(self, _CONFORMAL_FACTOR, x)
 
     def mobius_add(self, x: Array, y: Array) -> Array:
         """Return x (+) y, the isometry that takes 0 to `x` applied to `y`."""
-        return self._call(self._mobius_add, {"x": x, "y": y})
+        return call(self, _MOBIUS_ADD, x, y)
 
     def mobius_scale(self, t: Array, x: Array) -> Array:
         """Return exp_0(t log_0 x). `t` broadcasts against the leading axes."""
@@ -81,22 +94,24 @@ class Stereographic(Manifold):
         """Return exp_0(matrix log_0 x), in the space of as many dimensions as `matrix` has rows."""
         v = self.log0(x)
         matrix = matrix if is_tensor(matrix) else as_floats(matrix, "matrix")
-        if matrix.ndim < 2 or matrix.shape[-1] != self.dim:
+        if matrix.ndim < 2 or matrix.shape[-1] != self.dim or not matrix.shape[-2]:
             raise ValueError(
                 f"matrix must have shape (..., m, {self.dim}), got {tuple(matrix.shape)}"
             )
-        check_finite(matrix, "matrix")
+        check_leading(matrix.shape[:-2], v.shape[:-1], matrix.shape[-2], "matrix")
+        require_finite(matrix, "matrix")
         v, matrix = alike([v, matrix], like=[v])
-        image = v @ matrix.mT if matrix.ndim == 2 else (matrix @ v[..., None])[..., 0]
+        with np.errstate(all="ignore"):
+            image = v @ matrix.mT if matrix.ndim == 2 else (matrix @ v[..., None])[..., 0]
         return Stereographic(matrix.shape[-2], self.kappa, margin=self.margin).exp0(image)
 
     def exp0(self, v: Array) -> Array:
         """Return exp at the origin."""
-        return self._call(lambda xp, v: self._exp(xp, self._origin(xp, v), v), ambient={"v": v})
+        return call(self, _EXP0, v)
 
     def log0(self, x: Array) -> Array:
         """Return log at the origin."""
-        return self._call(lambda xp, x: self._log(xp, self._origin(xp, x), x), {"x": x})
+        return call(self, _LOG0, x)
 
     def _parameters(self) -> tuple[Array, ...]:
         return (self.kappa,)
@@ -106,8 +121,20 @@ class Stereographic(Manifold):
             return self.kappa
         return self.kappa.item() if xp is np else self.kappa.reshape(()).to(like)
 
-    def _origin(self, xp: Namespace, like: Array) -> Array:
-        return xp.zeros(self.shape, dtype=like.dtype, device=like.device)
+    def _fused(self, name: str, *arrays: Array) -> Array | None:
+        if name in ("exp0", "log0"):
+            name, arrays = name[:-1], (np.zeros(self.shape, arrays[0].dtype), *arrays)
+        return fuse(sweep_ball, name, arrays, self._kappa(np, None), self.margin_for(arrays[0]))
+
+    def _exp0(self, xp: Namespace, v: Array) -> Array:
+        return self._project_point(xp, tan_ratio(xp, self._kappa(xp, v) * _square(xp, v)) * v)
+
+    def _log0(self, xp: Namespace, x: Array) -> Array:
+        z = self._kappa(xp, x) * dot(xp, x, x)
+        return atan_ratio(xp, z, 1 + z) * x
+
+    def _conformal_factor(self, xp: Namespace, x: Array) -> Array:
+        return self._stretch(xp, x)[..., 0]
 
     def _stretch(self, xp: Namespace, x: Array) -> Array:
         return coefficients.conformal_factor(self._kappa(xp, x), dot(xp, x, x))
@@ -117,7 +144,7 @@ class Stereographic(Manifold):
 
     def _project_point(self, xp: Namespace, x: Array) -> Array:
         k, margin = self._kappa(xp, x), self.margin_for(x)
-        return coefficients.pull_back_factor(xp, k, dot(xp, x, x), margin) * x
+        return coefficients.pull_back_factor(xp, k, _square(xp, x), margin) * x
 
     def _flat(self, xp: Namespace, x: Array, v: Array) -> Array:
         return self._stretch(xp, x) ** 2 * v
@@ -150,14 +177,13 @@ class Stereographic(Manifold):
         k, e = self._kappa(xp, x), y - x
         xx, yy, ee = dot(xp, x, x), dot(xp, y, y), dot(xp, e, e)
         n = coefficients.separation(k, xx, yy, ee)
-        opposite = n < 0.01 * k * ee
-        if opposite.any():
-            # There n has cancelled, but n |x|^2 = |x + k |x|^2 y|^2 keeps its digits.
-            miss = x + k * xx * y
+        opposite = coefficients.is_opposite(k, ee, n)
+        if anywhere(opposite):
+            miss = coefficients.antipodal_miss(k, xx, x, y)
             usable = opposite & (xx > 0)
             n = xp.where(usable, dot(xp, miss, miss) / xp.where(usable, xx, 1.0), n)
             least = xp.finfo(x.dtype).eps ** 2
-            if refusal and (n <= 16 * least).any():
+            if refusal and anywhere(n <= 16 * least):
                 raise ValueError(refusal)
             n = xp.where(n < least, least, n)
         return e, k, xx, yy, ee, n
@@ -184,3 +210,9 @@ class Stereographic(Manifold):
     def _random_point(self, rng: np.random.Generator, size: tuple[int, ...]) -> Array:
         spread = 2 * math.sqrt(self.dim * max(1.0, abs(self._kappa(np, None))))
         return self._exp(np, np.zeros(self.shape), rng.standard_normal(size + self.shape) / spread)
+
+
+def _square(xp: Namespace, x: Array) -> Array:
+    """Return |x|^2. Infinity would send a far point to the origin, whereas NaN is refused."""
+    xx = dot(xp, x, x)
+    return xp.where(xx < math.inf, xx, math.nan)

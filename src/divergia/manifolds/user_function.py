@@ -29,8 +29,8 @@ class UserFunction:
     def __init__(
         self, function: Function, name: str, jac: Function | None, hessp: Function | None = None
     ) -> None:
-        if not callable(function):
-            raise ValueError(f"{name} must be a function of one point, got {function!r}")
+        check_function(function, name)
+        check_optional_functions(jac=jac, hessp=hessp)
         self.function, self.name, self.jac, self.hessp = function, name, jac, hessp
         # None until the first call shows which library the function takes.
         self.in_torch: bool | None = None
@@ -96,6 +96,19 @@ class UserFunction:
             return jacobian(self.function, z, create_graph=True) @ _tensor(along)
 
         return as_floats(jacobian(self.function if along is None else slope, _tensor(x)), missing)
+
+
+def check_function(value: object, name: str) -> None:
+    """Refuse what cannot be called."""
+    if not callable(value):
+        raise ValueError(f"{name} must be a function, got {value!r}")
+
+
+def check_optional_functions(**values: object) -> None:
+    """Refuse what is neither None nor can be called."""
+    for name, value in values.items():
+        if value is not None:
+            check_function(value, name)
 
 
 def accepts_tensors(function: Function, x: Floats) -> bool:

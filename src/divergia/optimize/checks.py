@@ -11,7 +11,7 @@ from divergia._core.arrays import Array, Floats
 from divergia.manifolds import Manifold, StepTooLongError
 from divergia.manifolds.user_function import Function
 from divergia.optimize.objective import Objective
-from divergia.optimize.problem import Problem, Space
+from divergia.optimize.problem import Problem, Space, check_manifold
 
 _STEPS = 10.0 ** -np.arange(0.5, 10.1, 0.25)
 
@@ -98,6 +98,7 @@ def check_retraction(manifold: Manifold, x: Array = None, *, random_state: Any =
 
     An order of 3 or more shows a second-order retraction. `x` is random unless given.
     """
+    check_manifold(manifold)
     x = manifold.random_point(random_state=random_state) if x is None else x
     space = Space(manifold, x, "x")
     point, geometry = space.x0, space.geometry
@@ -129,12 +130,16 @@ def _check_expansion(problem: Problem, move: Function, v: Floats, curvature: flo
         # Where the cost starts from 0, the rounding that matters is the model's.
         return error if error > 1e3 * problem.objective.eps * abs(model) else 0.0
 
-    return _judge(remainder, 10 * problem.noise(start), 2 if curvature is None else 3)
+    # Where coordinates are lengths, steps must not vanish in the rounding of a far point.
+    unit = max(1.0, np.abs(start.x).max() / 1e3) if problem.space.manifold.embedded else 1.0
+    return _judge(remainder, 10 * problem.noise(start), 2 if curvature is None else 3, unit)
 
 
-def _judge(remainder: Callable[[float], float], noise: float, expected: int) -> Check:
+def _judge(
+    remainder: Callable[[float], float], noise: float, expected: int, unit: float = 1.0
+) -> Check:
     errors = np.full(len(_STEPS), math.nan)
-    for index, t in enumerate(_STEPS):
+    for index, t in enumerate(unit * _STEPS):
         try:
             errors[index] = remainder(t)
         except StepTooLongError:
@@ -147,4 +152,4 @@ def _judge(remainder: Callable[[float], float], noise: float, expected: int) -> 
     if len(readable) > 1:
         slopes = np.diff(np.log(errors[readable])) / np.diff(np.log(_STEPS[readable]))
         order = float(np.median(slopes))
-    return Check(order > expected - 0.3, order, expected, _STEPS.copy(), errors)
+    return Check(order > expected - 0.3, order, expected, unit * _STEPS, errors)

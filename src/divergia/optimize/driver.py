@@ -11,7 +11,7 @@ from divergia._core.arrays import Array, Floats
 from divergia._core.results import Result, missed
 from divergia._core.validation import as_count, as_number, check_choice
 from divergia.manifolds import Manifold
-from divergia.manifolds.user_function import Function
+from divergia.manifolds.user_function import Function, check_optional_functions
 from divergia.optimize import first_order, second_order
 from divergia.optimize.objective import Objective
 from divergia.optimize.problem import Point, Problem, Space
@@ -27,6 +27,8 @@ METHODS: dict[str, Callable[..., Iterator[Point]]] = {
 }
 # Steps that move the point by its rounding only, and set no record, before a search is stuck.
 _MOST_IDLE_STEPS = 10
+# The methods multiply squared gradients by curvatures, which must stay in the range of floats.
+_LEAST_SLOPE = 1e-100
 
 
 class Iterate(NamedTuple):
@@ -122,9 +124,14 @@ def minimize(
     check_choice(method, "method", METHODS)
     if method in ("newton", "trust-region"):
         objective.require_hessian(space.x0)
+    check_optional_functions(callback=callback)
+    if not isinstance(options, Mapping | None):
+        raise ValueError(f"options must be a dict of the method's settings, got {options!r}")
     known = list(inspect.signature(METHODS[method]).parameters)[1:] if options else []
     if unknown := set(options or ()) - set(known):
-        raise ValueError(f"{method!r} has no option {min(unknown)!r}; its options are {known}")
+        raise ValueError(
+            f"{method!r} has no option {min(map(str, unknown))!r}; its options are {known}"
+        )
     tol = objective.default_tol if tol is None else as_number(tol, "tol", at_least=0)
     max_iter = as_count(max_iter, "max_iter", at_least=0)
     problem = Problem(objective, space)
@@ -149,6 +156,11 @@ def solve(
     iterates = METHODS[method](problem, **options)
     idle, record, stuck, halted = 0, point.grad_norm, False, False
     last, calls_before = point, 0
+    if point.grad_norm > problem.target and not _LEAST_SLOPE < point.grad_norm < 1 / _LEAST_SLOPE:
+        raise ValueError(
+            f"the gradient at x0 has length {point.grad_norm:.3g}, and must lie between "
+            f"{_LEAST_SLOPE:g} and {1 / _LEAST_SLOPE:g}; rescale the cost or its unknowns"
+        )
     while point.grad_norm > problem.target and len(costs) <= max_iter and not (stuck or halted):
         last, calls_before = point, calls_before if idle else objective.nfev
         point = next(iterates, last)

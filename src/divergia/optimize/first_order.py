@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from divergia._core.arrays import Array, Floats
-from divergia._core.validation import as_count, as_number
+from divergia._core.validation import as_count, as_number, check_memory
 from divergia.optimize.line_search import search
 from divergia.optimize.problem import Point, Problem
 from divergia.optimize.rules import AdamSettings, AdamState, adam_step, momentum_step
@@ -52,7 +52,11 @@ def lbfgs(
 ) -> Iterator[Point]:
     """Limited-memory BFGS. `first_step` multiplies the first gradient; by default to length 1."""
     memory, space, point = as_count(memory, "memory"), problem.space, problem.start
-    scale = as_number(first_step or 1 / point.grad_norm, "first_step", above=0)
+    scale = (
+        1 / point.grad_norm if first_step is None else as_number(first_step, "first_step", above=0)
+    )
+    job, advice = f"L-BFGS with memory={memory}", "lower memory, or use method='cg'"
+    check_memory((2 if space.manifold.embedded else 8) * memory * point.x.nbytes, job, advice)
     # A ring of steps and their changes of gradient, and the slots in use from oldest to newest.
     pairs, rises = np.zeros((memory, 2, *point.x.shape)), np.empty(memory)
     slots: list[int] = []
@@ -106,9 +110,11 @@ def adam(
     amsgrad: bool = False,
 ) -> Iterator[Point]:
     """Riemannian Adam."""
+    if np.shape(betas) != (2,):
+        raise ValueError(f"betas must be two numbers, got {betas!r}")
     first, second = (_as_decay(beta, "each of betas") for beta in betas)
     lr, eps = as_number(lr, "lr", above=0), as_number(eps, "eps", above=0)
-    settings = AdamSettings(lr, first, second, eps, amsgrad)
+    settings = AdamSettings(lr, first, second, eps, bool(amsgrad))
     point, state = problem.start, AdamState(0.0, 0.0, 0.0)
     for count in itertools.count(1):
         x, state = adam_step(problem.space.geometry, point.x, point.grad, state, count, settings)

@@ -1,16 +1,25 @@
 """The Frechet mean."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, is_single_precision
-from divergia._core.validation import as_count, as_floats, as_number, check_nonnegative
+from divergia._core.validation import (
+    as_count,
+    as_floats,
+    as_number,
+    check_memory,
+    check_nonnegative,
+)
 from divergia.manifolds import Manifold
 from divergia.optimize.driver import MinimizeResult, solve
 from divergia.optimize.objective import Linear, Objective
-from divergia.optimize.problem import Point, Problem, Space
+from divergia.optimize.problem import Point, Problem, Space, check_manifold
+
+_COPIES = 4
 
 
 def frechet_mean(
@@ -47,9 +56,10 @@ def frechet_mean(
     array([[2., 0.],
            [0., 3.]])
     """
-    if not isinstance(manifold, Manifold):
-        raise ValueError(f"manifold must be a manifold such as SPD(3), got {manifold!r}")
+    check_manifold(manifold)
     tol, max_iter = as_number(tol, "tol", at_least=0), as_count(max_iter, "max_iter", at_least=0)
+    size = math.prod(getattr(points, "shape", ()))
+    check_memory(8 * _COPIES * size, "the mean of these points", "average a sample of them")
     given = manifold.check_point(points, "points")
     stack = as_floats(given, "points")
     if stack.ndim != len(manifold.shape) + 1 or not len(stack):
@@ -98,7 +108,10 @@ class _Spread(Objective):
         self.nfev = self.njev = self.nfev + 1
         # The last Hessian holds arrays as large as the data; let them go first.
         self.hessian: Any = None
-        value, grad, self.hessian = self.fun(x)
+        with np.errstate(over="ignore", invalid="ignore"):
+            value, grad, self.hessian = self.fun(x)
+        if self.nfev == 1 and not math.isfinite(value):
+            raise ValueError("the squared distances between points and the start overflow")
         self.x, self.grad = x, grad
         return value, lambda: self.space.flat(x, grad)
 

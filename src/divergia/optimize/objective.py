@@ -8,7 +8,12 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, answer_dtype, is_tensor, namespace
 from divergia._core.validation import as_floats
-from divergia.manifolds.user_function import Function, accepts_tensors
+from divergia.manifolds.user_function import (
+    Function,
+    accepts_tensors,
+    check_function,
+    check_optional_functions,
+)
 
 Linear = Callable[[Floats], Floats]
 
@@ -36,7 +41,8 @@ class Boundary:
 
     def argument(self, x: Floats) -> Array:
         if not self.in_torch:
-            return x
+            # The user's function may write to its argument.
+            return x.copy()
         import torch
 
         dtype = torch.float64 if self.xp is np else self.dtype
@@ -64,10 +70,8 @@ class Objective(Boundary):
         self, fun: Function, x0: Array, jac: Function | bool | None, hessp: Function | None = None
     ) -> None:
         super().__init__(x0)
-        for name, function in {"fun": fun, "jac": jac, "hessp": hessp}.items():
-            allowed = (function is None and name != "fun") or (function is True and name == "jac")
-            if not (allowed or callable(function)):
-                raise ValueError(f"{name} must be a function, got {function!r}")
+        check_function(fun, "fun")
+        check_optional_functions(jac=None if jac is True else jac, hessp=hessp)
         self.fun, self.jac, self.hessp = fun, jac, hessp
         self.nfev = self.njev = self.nhev = 0
         if jac is None:
@@ -81,6 +85,8 @@ class Objective(Boundary):
         else:
             value = self.fun(self.argument(x))
         if self.jac is True:
+            if not (isinstance(value, tuple | list) and len(value) == 2):
+                raise ValueError("with jac=True, fun must return a pair: (cost, gradient)")
             value, df = value
             df = self.array(df, "jac", x)
 

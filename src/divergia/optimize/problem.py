@@ -7,23 +7,37 @@ from functools import cached_property
 import numpy as np
 
 from divergia._core.arrays import Array, Floats
-from divergia._core.validation import as_floats, check_finite
+from divergia._core.validation import as_floats, check_finite, check_memory
 from divergia.manifolds import Euclidean, Manifold, StepTooLongError
 from divergia.optimize.objective import Linear, Objective
+
+# A step keeps about this many arrays like x.
+_WORKING_COPIES = 12
+
+
+def check_manifold(manifold: object) -> None:
+    """Refuse what is not a manifold."""
+    if not isinstance(manifold, Manifold):
+        raise ValueError(f"manifold must be a manifold such as Sphere(3), got {manifold!r}")
+
+
+def as_start(x0: Array, name: str = "x0") -> Floats:
+    """Return a copy of the point from which a search starts."""
+    size = math.prod(getattr(x0, "shape", ()))
+    check_memory(8 * _WORKING_COPIES * size, f"a search from {name}", "use fewer unknowns")
+    x = np.array(as_floats(x0, name), order="C")
+    if x.ndim == 0 or x.size == 0:
+        raise ValueError(f"{name} must be an array with at least one entry, got shape {x.shape}")
+    return x
 
 
 class Space:
     """The geometry of one search. Leading axes of a point count as further factors."""
 
     def __init__(self, manifold: Manifold | None, x0: Array, name: str = "x0") -> None:
-        x = np.array(as_floats(x0, name))
-        if x.ndim == 0 or x.size == 0:
-            raise ValueError(
-                f"{name} must be an array with at least one entry, got shape {x.shape}"
-            )
+        x = as_start(x0, name)
         manifold = Euclidean(*x.shape) if manifold is None else manifold
-        if not isinstance(manifold, Manifold):
-            raise ValueError(f"manifold must be a manifold such as Sphere(3), got {manifold!r}")
+        check_manifold(manifold)
         manifold.check_point(x0, name)
         self.manifold, self.geometry = manifold, manifold.unchecked()
         # A start that is off by its rounding is mended. One that is exact stays so, bit for bit.
@@ -39,7 +53,13 @@ class Space:
         return float(np.sum(self.geometry.inner(x, u, v)))
 
     def norm(self, x: Floats, v: Floats) -> float:
-        return math.sqrt(abs(self.inner(x, v, v)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            square = abs(self.inner(x, v, v))
+            if 1e-290 < square < math.inf:
+                return math.sqrt(square)
+            # A square that underflowed would pass for convergence.
+            unit = float(np.abs(v).max())
+            return unit and unit * math.sqrt(abs(self.inner(x, v / unit, v / unit)))
 
     def longest_multiple(self, x: Floats, v: Floats) -> float:
         """Return how many times `v` a solver may step at once."""
@@ -130,7 +150,7 @@ class Problem:
     def curvature(self, point: Point) -> float:
         """Return the gradient's change per unit length, along itself."""
         length = 1e-3
-        probe = self.step(point, point.grad * (-length / point.grad_norm))
+        probe = self.step(point, -length * (point.grad / point.grad_norm))
         if probe is None:
             return 0.0
         return self.space.norm(probe.x, probe.grad - self.carry(point, probe, point.grad)) / length

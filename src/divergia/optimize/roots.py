@@ -7,11 +7,14 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats
 from divergia._core.results import Result, missed
-from divergia._core.validation import as_count, as_number, check_finite
+from divergia._core.validation import as_count, as_number, check_finite, check_memory
 from divergia.manifolds import Manifold
-from divergia.manifolds.user_function import Function
+from divergia.manifolds.user_function import Function, check_function, check_optional_functions
 from divergia.optimize.objective import Boundary, Linear, pull_back
 from divergia.optimize.problem import Space
+
+_MOST_DIRECTIONS = 200
+_LOOSEST, _CLOSEST = 1e-3, 1e-8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,6 +57,8 @@ def root(
     array([1.41421356])
     """
     space, boundary = Space(manifold, x0), Boundary(x0)
+    check_function(field, "field")
+    check_optional_functions(jvp=jvp)
     x = space.x0
     if jvp is None:
         boundary.require_torch(field, "field", x, "jvp")
@@ -64,7 +69,10 @@ def root(
     space.manifold._check_tangent(np, x, value, "field(x0)")
     history = [space.norm(x, value)]
     while not (converged := history[-1] == 0):
-        v = _newton_step(space, _ambient_derivative(boundary, field, jvp, x), x, value)
+        # Solving as closely as the field has fallen keeps the convergence quadratic.
+        closeness = 0.0 if history[-1] <= tol else min(_LOOSEST, history[-1] / history[0])
+        derivative = _ambient_derivative(boundary, field, jvp, x)
+        v = _newton_step(space, derivative, x, value, max(closeness, _CLOSEST))
         small, short = history[-1] <= tol, 0 < space.norm(x, v) <= tol
         if (converged := small and short) or len(history) > max_iter:
             break
@@ -108,7 +116,7 @@ def _ambient_derivative(
     return lambda v: boundary.array(pull_back(pulled, weights, boundary.argument(v)), "jvp", x)
 
 
-def _newton_step(space: Space, derivative: Linear, x: Floats, value: Floats) -> Array:
+def _newton_step(space: Space, derivative: Linear, x: Floats, value: Floats, rtol: float) -> Array:
     from scipy.sparse.linalg import LinearOperator, gmres
 
     geometry = space.geometry
@@ -120,6 +128,12 @@ def _newton_step(space: Space, derivative: Linear, x: Floats, value: Floats) -> 
         return geometry.covariant_derivative(x, v, value, ambient).ravel()
 
     operator = LinearOperator((x.size, x.size), apply, dtype=np.float64)
-    wanted = -geometry.project(x, value).ravel()
-    solution, _ = gmres(operator, wanted, rtol=1e-8, restart=min(x.size, 200), maxiter=5)
-    return geometry.project(x, solution.reshape(x.shape))
+    wanted, restart = -geometry.project(x, value).ravel(), min(x.size, _MOST_DIRECTIONS)
+    check_memory(
+        restart * x.nbytes, f"a root of {x.size:,} unknowns", "minimize a residual instead"
+    )
+    # GMRES squares the entries, which may leave the range of floats.
+    unit = np.abs(wanted).max() or 1.0
+    with np.errstate(all="ignore"):
+        solution, _ = gmres(operator, wanted / unit, rtol=rtol, restart=restart, maxiter=5)
+        return unit * geometry.project(x, solution.reshape(x.shape))
