@@ -73,3 +73,16 @@ def test_a_network_learns_from_the_origin_to_the_rim():
         torch.nn.functional.cross_entropy(logits, labels).backward()
         optimizer.step()
     assert torch.equal(logits.argmax(1), labels)
+
+
+@pytest.mark.parametrize("kind", [MobiusLinear, HyperbolicClassifier])
+def test_gradients_sample_by_sample(kind):
+    layer, x = build(kind, torch.nn.Parameter(torch.tensor(-0.5)), 2, 3)
+    x, given = x.detach(), dict(layer.named_parameters())
+
+    def loss(parameters, one):
+        return torch.func.functional_call(layer, parameters, one).sum()
+
+    each = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0))(given, x)
+    whole = torch.autograd.grad(layer(x).sum(), list(given.values()))
+    torch.testing.assert_close([grads.sum(0) for grads in each.values()], list(whole))

@@ -28,19 +28,27 @@ _pending: WeakKeyDictionary[Optimizer, list[tuple[Tensor, Tensor, Tensor]]] = We
 
 def watch(parameter: Tensor, manifold: Manifold) -> None:
     """Have every optimiser's steps in a curvature of `manifold` respect these points."""
-    if any(_curved_parts(manifold, parameter.detach())):
+    if any(map(is_tensor, manifold._parameters())):
         _watched[id(parameter)] = parameter
         _install_hooks()
 
 
-def _curved_parts(manifold: Manifold, x: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield each curvature that is a tensor, with a view of its factor's coordinates."""
+def follow(old: Tensor, new: Tensor) -> None:
+    """Point the spaces of watched parameters at a module's new curvature, in place of its old."""
+    for parameter in list(_watched.values()):
+        for space, _ in _curved_parts(parameter.manifold, parameter.detach()):
+            if space.kappa is old and new.numel() == 1:
+                space.kappa = new
+
+
+def _curved_parts(manifold: Manifold, x: Tensor) -> Iterator[tuple[Stereographic, Tensor]]:
+    """Yield each factor whose curvature is a tensor, with a view of its coordinates."""
     if isinstance(manifold, Stereographic) and is_tensor(manifold.kappa):
-        yield manifold.kappa, x
+        yield manifold, x
     elif isinstance(manifold, Power):
         yield from _curved_parts(manifold.base, x)
     elif isinstance(manifold, Product):
-        for factor, part in zip(manifold.factors, manifold.split(x), strict=True):
+        for factor, part in zip(manifold.factors, manifold._split(x), strict=True):
             yield from _curved_parts(factor, part)
 
 
@@ -54,10 +62,10 @@ def _remember(optimizer: Optimizer, *_: Any) -> None:
     if _watched:
         stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
         _pending[optimizer] = [
-            (kappa, kappa.detach().clone(), points)
+            (space.kappa, space.kappa.detach().clone(), points)
             for parameter in list(_watched.values())
-            for kappa, points in _curved_parts(parameter.manifold, parameter.detach())
-            if id(kappa) in stepped and points.numel()
+            for space, points in _curved_parts(parameter.manifold, parameter.detach())
+            if id(space.kappa) in stepped and points.numel()
         ]
 
 

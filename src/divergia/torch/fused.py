@@ -32,14 +32,15 @@ def step_rows(
     margin: float,
     settings: AdamSettings,
     corrections: tuple[float, float],
-) -> None:
+) -> int:
     """Step in place. Row i of `grad` belongs to point rows[i], or to point i if `rows` is empty.
 
     With `square` empty this is descent with momentum `settings.beta1`, and with `mean` empty too,
-    plain descent.
+    plain descent. Rows whose step is not finite are left as they were, and their count returned.
     """
     dim, adapts, carries = points.shape[1], len(square) > 0, len(mean) > 0
-    fresh, numbers = np.empty((_STRIP, dim)), np.empty((4, _STRIP))
+    fresh, numbers = np.empty((_STRIP, dim)), np.zeros((6, _STRIP))
+    n_left, largest = 0, np.finfo(points.dtype).max
     for base in range(start, stop, _STRIP):
         count = min(_STRIP, stop - base)
         for j in range(count):
@@ -53,7 +54,7 @@ def step_rows(
             row = rows[base + j] if len(rows) else base + j
             sharp, rate = coefficients.conformal_factor(k, numbers[0, j]) ** -2, settings.lr
             if adapts:
-                rate, square[row], peak[row] = adam_rate(
+                rate, numbers[4, j], numbers[5, j] = adam_rate(
                     scalar, settings, corrections, square[row], peak[row], sharp * numbers[1, j]
                 )
             xm = mm = 0.0
@@ -74,11 +75,17 @@ def step_rows(
         for j in range(count):
             row = rows[base + j] if len(rows) else base + j
             a, b, c, d = numbers[0, j], numbers[1, j], numbers[2, j], numbers[3, j]
+            if not (scalar.isfinite(a + b + c + d) and numbers[4, j] < largest):
+                n_left += 1
+                continue
+            if adapts:
+                square[row], peak[row] = numbers[4, j], numbers[5, j]
             for axis in range(dim):
                 x, m = points[row, axis], fresh[j, axis]
                 points[row, axis] = a * x + b * m
                 if carries:
                     mean[row, axis] = c * x + d * m
+    return n_left
 
 
 @formula

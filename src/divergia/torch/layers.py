@@ -6,9 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from divergia._core.arrays import namespace
-from divergia._core.validation import as_count
+from divergia._core.validation import as_count, check_memory
 from divergia.manifolds import Stereographic
+from divergia.manifolds.calls import alike
 from divergia.manifolds.elementary import atan_ratio, cos_root, sin_ratio
+from divergia.manifolds.tracking import anywhere
+
+# Nearer to 0, the closed form's derivative in the curvature cancels.
+_CLEARLY_HYPERBOLIC = -0.1
 
 
 class _CurvedLayer(nn.Module):
@@ -17,6 +22,9 @@ class _CurvedLayer(nn.Module):
         self.in_features = Stereographic(in_features, kappa).dim
         # As an attribute, a curvature that is a parameter is trained, saved and copied.
         self.kappa = kappa
+        job = f"a layer of {n_outputs:,} x {in_features:,} weights"
+        if torch.get_default_device().type == "cpu":
+            check_memory(4 * n_outputs * in_features, job, "use fewer features")
         bound = 1 / math.sqrt(in_features)
         self.weight = nn.Parameter(torch.empty(n_outputs, in_features).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.zeros(n_outputs)) if bias else None
@@ -82,12 +90,18 @@ class HyperbolicClassifier(_CurvedLayer):
         self.n_classes = n_classes
 
     def forward(self, x: Tensor) -> Tensor:
-        xp, stretch = namespace(x), self.manifold.conformal_factor(x)[..., None]
+        space = self.manifold
+        x = space._as_array(x, "x")
+        x = alike([x], like=[x], beside=(self.weight,))[0]
+        xp, stretch = namespace(x), space.conformal_factor(x)[..., None]
         kappa = torch.as_tensor(self.kappa, dtype=x.dtype, device=x.device).reshape(())
         weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
         length, angle = weight.norm(dim=1), kappa * bias**2
-        along = x @ weight.T / torch.where(length > 0, length, 1.0)
-        sine = stretch * along * cos_root(xp, angle) + (stretch - 1) * bias * sin_ratio(xp, angle)
+        along = x @ (weight.T * (cos_root(xp, angle) / torch.where(length > 0, length, 1.0)))
+        sine = stretch * along + (stretch - 1) * (bias * sin_ratio(xp, angle))
+        if not anywhere(kappa > _CLEARLY_HYPERBOLIC):
+            root = (-kappa).sqrt()
+            return torch.mul(torch.asinh(root * sine), length / root)
         # Only on a sphere can the squared cosine reach 0, at the hyperplane's poles.
         cosine2 = (1 - kappa * sine**2).clamp(min=torch.finfo(x.dtype).eps)
         tangent = sine / cosine2.sqrt()

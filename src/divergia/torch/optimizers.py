@@ -8,14 +8,16 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from divergia._core.arrays import namespace
+from divergia._core.arrays import Array, namespace, to_numpy
 from divergia._core.threads import map_blocks
 from divergia._core.validation import as_number
 from divergia.manifolds import Euclidean, Manifold, Power, Stereographic
 from divergia.manifolds.base import Unchecked
+from divergia.manifolds.tracking import all_finite, anywhere
 from divergia.optimize import rules
 from divergia.torch.fused import step_rows
 from divergia.torch.parameter import ManifoldParameter
+from divergia.torch.slots import recover
 
 Group: TypeAlias = dict[str, Any]
 # Takes the geometry, points, their Riemannian gradient and their state; returns points and state.
@@ -30,12 +32,14 @@ class _Riemannian(torch.optim.Optimizer):
     def add_param_group(self, param_group: Group) -> None:
         self._check(self.defaults | param_group)
         super().add_param_group(param_group)
+        recover(self.param_groups[-1]["params"])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take one step. `closure`, if given, computes the loss and its gradients first."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
         due = [(p, g) for g in self.param_groups for p in g["params"] if p.grad is not None]
+        recover([parameter for parameter, _ in due])
         # Points move first, at the curvature that their gradients were taken at.
         due.sort(key=lambda pair: not isinstance(pair[0], ManifoldParameter))
         with torch.no_grad():
@@ -199,13 +203,34 @@ class _Update:
         self.points, self.grad = points, grad
 
     def apply(self, rule: Rule, buffers: list[Tensor]) -> None:
-        """Step by tensor operations, which suit any manifold and device."""
+        """Step by the manifold's formulas, which suit any manifold and device."""
         targets = [self.points, *buffers]
-        x, *state = (target[self.rows] for target in targets)
-        results = rule(self.geometry, x, self.geometry.gradient(x, self.grad), *state)
+        arrays: list[Array] = [self.grad, *(target[self.rows] for target in targets)]
+        geometry, curved = self.geometry, self.manifold is not _FLAT
+        if curved and self.manifold._entry_cost and self.grad.is_cpu and self.grad.itemsize >= 4:
+            geometry, arrays = self.manifold.unchecked(fusing=True), list(map(to_numpy, arrays))
+        grad, x, *state = arrays
+        try:
+            with np.errstate(all="ignore"):
+                results = rule(geometry, x, geometry.gradient(x, grad), *state)[: len(targets)]
+        except geometry.xp.linalg.LinAlgError:
+            raise self._refusal("The parameter was") from None
+        if curved and not self._has_landed(*results):
+            raise self._refusal("The parameter was")
         # A flat space returns its arguments, so the points are written last.
-        for target, result in reversed(list(zip(targets, results, strict=False))):
-            target[self.rows] = result
+        for target, result in reversed(list(zip(targets, results, strict=True))):
+            target[self.rows] = torch.as_tensor(result)
+
+    def _has_landed(self, x: Array, *state: Array) -> bool:
+        # Half precision cannot hold a point as closely as `contains` asks.
+        inside = all_finite(x) if x.itemsize < 4 else not anywhere(~self.manifold._inside(x))
+        return inside and all(map(all_finite, state))
+
+    def _refusal(self, what: str) -> ValueError:
+        return ValueError(
+            f"a step on {self.manifold!r} has no end point: the gradient is NaN or infinite, or "
+            f"too large for this lr. {what} left unchanged"
+        )
 
     def fuse(self, buffers: list[Tensor], settings: rules.AdamSettings, count: int) -> bool:
         """Step by the compiled kernel, or return False if that does not apply."""
@@ -228,6 +253,8 @@ class _Update:
         arrays = (rows, table, grad, mean, squares[0], squares[-1])
         numbers = (float(space.kappa), space.margin_for(points), settings)
         corrections = rules.bias_corrections(settings, count)
-        map_blocks(step_rows, len(grad), 30 + 2 * space.dim, *arrays, *numbers, corrections)
+        left = map_blocks(step_rows, len(grad), 30 + 2 * space.dim, *arrays, *numbers, corrections)
         torch.autograd.graph.increment_version(points)
+        if any(left):
+            raise self._refusal(f"{sum(left):,} of the points were")
         return True

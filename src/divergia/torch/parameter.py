@@ -8,13 +8,15 @@ import torch
 from divergia._core.arrays import Array, is_tensor
 from divergia.manifolds import Manifold
 from divergia.torch.curvature import watch
+from divergia.torch.slots import install_hook
 
 
 class ManifoldParameter(torch.nn.Parameter):
     """Points on a manifold, which the Riemannian optimisers keep there.
 
     Leading axes make a table of points. The data are checked and copied. A module's `state_dict`
-    holds them as a plain tensor, so it loads with `weights_only=True`.
+    holds them as a plain tensor, so it loads with `weights_only=True`; `assign=True` keeps
+    the manifold.
 
     Examples
     --------
@@ -38,6 +40,7 @@ class ManifoldParameter(torch.nn.Parameter):
         parameter = torch.Tensor._make_subclass(cls, data, requires_grad)
         vars(parameter).update(attributes)
         watch(parameter, parameter.manifold)
+        install_hook()
         return parameter
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
