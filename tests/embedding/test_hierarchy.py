@@ -12,7 +12,8 @@ from sklearn.exceptions import NotFittedError
 
 from divergia._core import threads
 from divergia.embedding import HierarchyEmbedding
-from divergia.embedding.graph import number_nodes, span
+from divergia.embedding.graph import number_nodes
+from divergia.embedding.tree import span
 from divergia.plot import disk
 from divergia.plot.style import new_figure
 

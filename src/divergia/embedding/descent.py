@@ -13,8 +13,8 @@ from divergia._core import scalar
 from divergia._core.arrays import Array, Floats, Indices
 from divergia._core.compilation import lean_kernel, loop
 from divergia.embedding.forces import Forces
-from divergia.embedding.graph import Tree
 from divergia.embedding.layout import NARROWEST, WIDEST, to_ball
+from divergia.embedding.tree import Tree
 from divergia.optimize.rules import AdamSettings, adam_rate, bias_corrections, blend
 
 _ADAM = AdamSettings(lr=0.2, beta1=0.8, beta2=0.95, eps=0.01)

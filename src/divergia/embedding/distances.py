@@ -15,6 +15,7 @@ from divergia._core.threads import serial_blas
 from divergia._core.validation import (
     as_count,
     as_floats,
+    as_generator,
     as_number,
     check_memory,
     check_nonnegative,
@@ -30,6 +31,8 @@ _FIRST_KAPPAS = (0.0, -10.0, 0.9 * math.pi**2, -80.0)
 _TRIAL_STEPS = 60
 _PATIENCE = 20
 _ASYMMETRY = 1e-6
+_COPIES, _BYTES_PER_COORDINATE = 12, 400
+_MOST_KAPPA = 1e12
 
 
 class _Fit(NamedTuple):
@@ -102,8 +105,10 @@ class DistanceEmbedding(BaseEstimator):  # type: ignore[misc]
         n_starts = as_count(self.n_init, "n_init") * len(dims)
         max_iter, tol = as_count(self.max_iter, "max_iter"), as_number(self.tol, "tol", at_least=0)
         target, unit = _checked(distances)
-        ends, held = np.cumsum([0, *dims]), self._held_kappas(len(dims))
-        rng = np.random.default_rng(self.random_state)
+        job = f"embedding {len(target):,} points in {sum(dims):,} dimensions"
+        check_memory(_BYTES_PER_COORDINATE * len(target) * sum(dims), job, "use fewer dimensions")
+        ends, held = np.cumsum([0, *dims]), self._held_kappas(len(dims), unit)
+        rng = as_generator(self.random_state)
         starts = _starts(target, ends, None if held is None else held * unit * unit, n_starts, rng)
 
         def improve(start: _Fit, steps: int) -> _Fit:
@@ -130,23 +135,29 @@ class DistanceEmbedding(BaseEstimator):  # type: ignore[misc]
         """Fit, and return the points."""
         return self.fit(distances).embedding_.copy()
 
-    def _held_kappas(self, n_factors: int) -> Floats | None:
+    def _held_kappas(self, n_factors: int, unit: float) -> Floats | None:
         if self.kappa is None:
             return None
         given = [as_number(kappa, "kappa") for kappa in np.ravel(self.kappa).tolist()]
         if len(given) not in (1, n_factors):
             raise ValueError(f"kappa must be one number or one for each of the {n_factors} factors")
+        if (largest := max(map(abs, given))) * unit * unit > _MOST_KAPPA:
+            raise ValueError(
+                f"kappa must be within {_MOST_KAPPA / unit / unit:.3g} of 0 for distances up to "
+                f"{unit:g}, got one of size {largest:g}"
+            )
         return np.resize(given, n_factors)
 
 
 def _checked(distances: Any) -> tuple[Floats, float]:
     """Return the distances over the greatest of them, and that."""
+    size = math.prod(getattr(distances, "shape", ()))
+    check_memory(8 * _COPIES * size, f"embedding {size:,} distances", "embed a sample")
     matrix = as_floats(distances, "distances")
     if matrix.ndim != 2 or not len(matrix) == matrix.shape[1] > 1:
         raise ValueError(
             f"distances must be a square matrix of two or more points, got shape {matrix.shape}"
         )
-    check_memory(12 * matrix.nbytes, f"embedding {len(matrix):,} points", "embed a sample")
     check_nonnegative(matrix, "distances")
     unit = float(matrix.max())
     if not 1e-100 < unit < 1e100:

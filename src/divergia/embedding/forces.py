@@ -13,8 +13,8 @@ from divergia._core import scalar
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import formula, lean_kernel, loop
 from divergia._core.threads import map_blocks
-from divergia.embedding.graph import Tree
 from divergia.embedding.ranking import closeness_weights, squared_gap
+from divergia.embedding.tree import Tree
 
 _RIVALS = 12
 _GUESSES = 18

@@ -1,26 +1,35 @@
 """`HierarchyEmbedding`: a point of the Poincare ball for every node of a hierarchy."""
 
+import math
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from divergia._core.arrays import Floats, Indices, is_tensor
+from divergia._core.arrays import Floats, Indices
 from divergia._core.progress import progress
-from divergia._core.validation import as_count, as_floats, check_memory
+from divergia._core.validation import (
+    as_count,
+    as_floats,
+    as_generator,
+    check_memory,
+    refuse_chunked,
+)
 from divergia.embedding.descent import descend
 from divergia.embedding.forces import Forces
-from divergia.embedding.graph import Tree, number_nodes, span
+from divergia.embedding.graph import number_nodes
 from divergia.embedding.layout import MARGIN, lay_out, to_ball
 from divergia.embedding.ranking import Scores, rank_ancestors, with_ancestors
+from divergia.embedding.tree import Tree, span
 from divergia.manifolds import Stereographic
 
 _EPOCHS_PER_CHECK = 20
 # A check scores this many nodes, or as many as make this many pairs.
 _FEWEST_CHECKED, _PAIRS_PER_CHECK = 1000, 25_000_000
-_BYTES_PER_COORDINATE = 112
+_BYTES_PER_COORDINATE, _BYTES_PER_QUERY = 112, 32
 # Beside the rim, rounding moves a distance by a tenth of this.
 _RADIUS_SLACK = 1e-3
 
@@ -90,7 +99,7 @@ class HierarchyEmbedding(BaseEstimator):  # type: ignore[misc]
         """
         dim = as_count(self.n_components, "n_components", at_least=2)
         n_epochs = as_count(self.max_iter, "max_iter", at_least=0)
-        rng = np.random.default_rng(self.random_state)
+        rng = as_generator(self.random_state)
         numbers, pairs = number_nodes(edges)
         job = f"embedding {len(numbers):,} nodes in {dim:,} dimensions"
         check_memory(len(numbers) * dim * _BYTES_PER_COORDINATE, job, "use fewer dimensions")
@@ -116,23 +125,22 @@ class HierarchyEmbedding(BaseEstimator):  # type: ignore[misc]
 
     def distance(self, first: Any, second: Any) -> Any:
         """Return hyperbolic distances. Each argument is a node or a sequence; they broadcast."""
-        x, y = self.transform(first), self.transform(second)
-        return self.manifold_.dist(x, y)
+        return self._distances(first=self._find(first), second=self._find(second))
 
     def is_a(self, child: Any, parent: Any) -> Any:
         """Score the claim that `parent` is an ancestor of `child`: above 0 means that it is.
 
         The score is the child's radius less their distance. A node counts as its own kind.
         """
-        below, above = self._find(child), self._find(parent)
-        x, y = self.embedding_[below], self.embedding_[above]
-        return self.radii_[below] - self.manifold_.dist(x, y)
+        below = self._find(child)
+        distances = self._distances(child=below, parent=self._find(parent))
+        return self.radii_[below] - distances
 
     def nearest(self, node: Hashable, n_neighbors: int = 10) -> list[tuple[Hashable, float]]:
         """Return the nodes nearest to `node`, itself left out, with their distances."""
         count, position = as_count(n_neighbors, "n_neighbors"), self._find(node)
         if position.ndim:
-            raise ValueError(f"nearest takes one node, got {len(position)}")
+            raise ValueError(f"nearest takes one node, got {position.size}")
         distances = self.manifold_.dist(self.embedding_[position], self.embedding_)
         distances[position] = np.inf
         count = min(count, len(distances) - 1)
@@ -162,11 +170,11 @@ class HierarchyEmbedding(BaseEstimator):  # type: ignore[misc]
         most = None if n_samples is None else as_count(n_samples, "n_samples")
         tree = self._tree
         points = self.embedding_ if points is None else as_floats(points, "points")
-        if points.ndim != 2 or len(points) != len(self.nodes_):
+        if points.ndim != 2 or len(points) != len(self.nodes_) or not points.size:
             raise ValueError(f"points must have {len(self.nodes_)} rows, got shape {points.shape}")
         placed = np.zeros((len(tree.parent), points.shape[1]))
         placed[self._places] = Stereographic(points.shape[1]).check_point(points, "points")
-        queries = with_ancestors(tree, most, np.random.default_rng(random_state))
+        queries = with_ancestors(tree, most, as_generator(random_state))
         return rank_ancestors(tree, placed, queries)
 
     def _train(
@@ -192,15 +200,35 @@ class HierarchyEmbedding(BaseEstimator):  # type: ignore[misc]
                 advance(MAP=record)
         return best, epoch
 
+    def _distances(self, **positions: Indices) -> Any:
+        try:
+            np.broadcast_shapes(*(places.shape for places in positions.values()))
+        except ValueError:
+            shapes = {name: places.shape for name, places in positions.items()}
+            raise ValueError(f"the nodes must broadcast, got shapes {shapes}") from None
+        points = (np.take(self.embedding_, places, axis=0) for places in positions.values())
+        return self.manifold_.dist(*points)
+
     def _find(self, nodes: Any) -> Indices:
-        check_is_fitted(self)
-        if isinstance(nodes, np.ndarray) or is_tensor(nodes):
-            nodes = nodes.tolist()
-        return np.array(self._look_up(nodes), dtype=np.intp)
+        check_is_fitted(self, "embedding_")
+        refuse_chunked(nodes, "nodes")
+        check_memory(
+            _BYTES_PER_QUERY * self.embedding_.shape[1] * math.prod(getattr(nodes, "shape", ())),
+            "looking up these nodes",
+            "pass fewer at a time",
+        )
+        positions = self._look_up(nodes.tolist() if hasattr(nodes, "tolist") else nodes)
+        try:
+            return np.array(positions, dtype=np.intp)
+        except ValueError:
+            raise ValueError("nested sequences of nodes must have equal lengths") from None
 
     def _look_up(self, nodes: Any) -> Any:
-        if isinstance(nodes, Hashable) and nodes in self._numbers:
+        with suppress(KeyError, TypeError):
             return self._numbers[nodes]
         if isinstance(nodes, str | bytes) or not isinstance(nodes, Iterable):
             raise ValueError(f"{nodes!r} is not a node of the fitted hierarchy")
+        nodes = list(nodes)
+        with suppress(KeyError, TypeError):
+            return np.fromiter(map(self._numbers.__getitem__, nodes), np.intp, len(nodes))
         return [self._look_up(node) for node in nodes]

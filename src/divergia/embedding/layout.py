@@ -13,7 +13,7 @@ import numpy as np
 
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import kernel, loop
-from divergia.embedding.graph import Tree
+from divergia.embedding.tree import Tree
 
 # Points stay this far from the rim, where 1 - |x|^2 still has four digits.
 MARGIN = 1e-12

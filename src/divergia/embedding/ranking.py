@@ -7,7 +7,7 @@ import numpy as np
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import kernel, loop
 from divergia._core.threads import map_blocks
-from divergia.embedding.graph import Tree
+from divergia.embedding.tree import Tree
 
 # Candidates are stored in strips, axis by axis, so that their keys fill whole vector registers.
 _STRIP = 256

@@ -89,14 +89,8 @@ def _compare(
         for j in range(n):
             weight[j] = 0.0
         for f in range(n_factors):
-            k, xx, yy, ee, arc, split = (
-                kappas[f],
-                norms[f, i],
-                norms[f],
-                gaps[f],
-                arcs[f],
-                splits[f],
-            )
+            k, xx, yy = kappas[f], norms[f, i], norms[f]
+            ee, arc, split = gaps[f], arcs[f], splits[f]
             for j in range(n):
                 ee[j] = 0.0
             for axis in range(ends[f], ends[f + 1]):
@@ -105,7 +99,7 @@ def _compare(
                     ee[j] += (axes[axis, j] - here) ** 2
             for j in range(n):
                 split[j] = scalar.maximum(separation(k, xx, yy[j], ee[j]), _ANTIPODAL)
-                arc[j] = arc_ratio(scalar, k, xx, yy[j], ee[j], split[j])
+                arc[j] = arc_ratio(scalar, k, xx, yy[j], ee[j], split[j]) if k else 1.0
                 weight[j] += 4 * ee[j] / split[j] * arc[j] ** 2
         total = 0.0
         for j in range(n):
@@ -115,14 +109,8 @@ def _compare(
             weight[j] = scalar.where(distance > 0, 1 - target[i, j] / distance, 0.0)
         errors[i] = total
         for f in range(n_factors):
-            k, xx, yy, ee, arc, split = (
-                kappas[f],
-                norms[f, i],
-                norms[f],
-                gaps[f],
-                arcs[f],
-                splits[f],
-            )
+            k, xx, yy = kappas[f], norms[f, i], norms[f]
+            ee, arc, split = gaps[f], arcs[f], splits[f]
             along = bend = 0.0
             for j in range(n):
                 a, b = difference_coefficients(k, xx, ee[j], split[j])
