@@ -3,11 +3,9 @@
 python examples/learn_curvature.py out/learn_curvature.png
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
 import torch
+from common import output_path
 from scipy.sparse.csgraph import shortest_path
 
 from divergia.manifolds import Euclidean, Sphere, Stereographic
@@ -49,10 +47,7 @@ def fit(distances, seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("output", type=Path, help="the picture to write")
-    output = parser.parse_args().output
-    output.parent.mkdir(parents=True, exist_ok=True)
+    output = output_path(__doc__)
     figure = new_figure(9, 3.4, shown=False)
     left, right = figure.subplots(1, 2)
     styled_axes(left, "Curvature").axhline(0, color=FAINT)
