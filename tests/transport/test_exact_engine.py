@@ -37,9 +37,12 @@ def certify(cost, a, b, vertex, *, size=None):
     return value
 
 
+def positive(rows, columns, masses, *rest):
+    return rows[masses > 0], columns[masses > 0], masses[masses > 0], *rest
+
+
 def from_batch(result, k):
-    rows, columns = np.nonzero(result.plans[k])
-    return rows, columns, result.plans[k, rows, columns], result.f[k], result.g[k], 0
+    return positive(*(field[k] for field in result))
 
 
 def by_blocks(cost, a, b):
@@ -47,10 +50,7 @@ def by_blocks(cost, a, b):
 
 
 def by_batch(cost, a, b):
-    result = solve_batch(cost[None], a[None], b[None])
-    if not result.feasible[0]:
-        raise InfeasibleError
-    return from_batch(result, 0)
+    return from_batch(solve_batch(cost[None], a[None], b[None]), 0)
 
 
 every_route = pytest.mark.parametrize("solve", [solve_dense, by_blocks, by_batch])
@@ -188,20 +188,19 @@ def test_the_error_counts_empty_bins_when_it_names_rows():
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_each_problem_of_a_batch_has_its_own_verdict(shared):
+def test_each_problem_of_a_batch_is_certified(shared):
     rng = np.random.default_rng(7)
     cost = rng.random((1 if shared else 300, 5, 7))
     cost[:, 0, 1:] = np.inf
     a, b = (np.array([hard_weights(rng, n) for _ in range(300)]) for n in (5, 7))
-    clear = np.abs(a[:, 0] - b[:, 0]) > 1e-9 * a[:, 0]
-    finished = []
-    result = solve_batch(cost, a, b, finished.append)
-    assert sum(finished) == 300
-    assert np.array_equal(result.feasible[clear], (a[:, 0] < b[:, 0])[clear])
-    assert not result.plans[~result.feasible].any()
-    for k in np.flatnonzero(result.feasible):
+    with pytest.raises(InfeasibleError):
+        solve_batch(cost, a, b)
+    feasible, finished = a[:, 0] < b[:, 0], []
+    cost, a, b = cost if shared else cost[feasible], a[feasible], b[feasible]
+    result = solve_batch(cost, a, b, lambda steps=0, **_: finished.append(steps))
+    assert sum(finished) == len(a) > 50
+    for k in range(len(a)):
         certify(cost[k % len(cost)], a[k], b[k], from_batch(result, k))
-    assert solve_batch(cost[:0], a[:0], b[:0]).plans.shape == (0, 5, 7)
 
 
 @pytest.mark.parametrize("power", [1, 1.5, 2])
@@ -211,17 +210,17 @@ def test_sorting_carries_a_certificate(power):
         n, m = rng.integers(1, 40, 2)
         x, y = (rng.normal(size=size).round(rng.choice([0, 9])) for size in (n, m))
         a, b = hard_weights(rng, n), hard_weights(rng, m)
-        vertex = solve_sorted(x, y, a, b, lambda xs, ys: np.abs(xs - ys) ** power)
+        vertex = positive(*solve_sorted(x, y, a, b, lambda xs, ys: np.abs(xs - ys) ** power)[0])
         certify(np.abs(x[:, None] - y) ** power, a, b, vertex)
 
 
 def test_sorting_moves_no_rounding_across_a_gap_and_ignores_empty_outliers():
     x, y = np.array([-1e9, 0, 1, 1e8]), np.array([2, 1e8 + 1])
     a, b = np.array([0, 0.1, 0.2, 0.7]), np.array([0.3, 0.7])
-    rows, columns, masses, *_ = solve_sorted(x, y, a, b, lambda xs, ys: (xs - ys) ** 2)
+    rows, columns, masses, *_ = solve_sorted(x, y, a, b, lambda xs, ys: (xs - ys) ** 2)[0]
     assert masses @ (x[rows] - y[columns]) ** 2 == pytest.approx(1.3, rel=1e-15)
     a = np.array([0, 0.5, 0.5, 0])
-    *_, f, g, _ = solve_sorted(x, y[:1], a, uniform(1), lambda xs, ys: (xs - ys) ** 2)
+    *_, f, g, _ = solve_sorted(x, y[:1], a, uniform(1), lambda xs, ys: (xs - ys) ** 2)[0]
     assert a @ f + g[0] == pytest.approx(2.5, rel=1e-15)
 
 

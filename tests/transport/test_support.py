@@ -6,7 +6,12 @@ import numpy as np
 import pytest
 
 from divergia._core.errors import InfeasibleError
-from divergia.transport.support import BottleneckError, components, usable_pairs
+from divergia.transport.support import BottleneckError, components
+
+
+def usable_pairs(allowed, a, b):
+    rows, columns = components(allowed, a, b)
+    return allowed & (rows[:, None] == columns)
 
 
 def unit(weights):

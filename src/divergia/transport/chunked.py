@@ -12,9 +12,8 @@ from dask.utils import parse_bytes
 
 from divergia._core.arrays import Array, answer_dtype, is_chunked, is_tensor
 from divergia._core.chunks import Chunks, as_chunks, with_known_shape
-from divergia._core.validation import as_floats, check_memory
 from divergia.transport.engine import Start, check_start
-from divergia.transport.inputs import WORKING_ARRAYS, batch_of, shaped
+from divergia.transport.inputs import WORKING_ARRAYS, batch_of, floats_if_room
 from divergia.transport.labels import Labels
 from divergia.transport.plans import ChunkedPlan
 from divergia.transport.result import TransportResult
@@ -95,10 +94,8 @@ def _prepared(value: Array, name: str) -> Array:
         raise ValueError(
             f"{name} is a tensor, which cannot go with Dask arrays; pass a NumPy array"
         )
-    value = shaped(value, name)
-    check_memory(8 * math.prod(value.shape), f"a copy of {name}", "make it a Dask array too")
     # A chunk may be solved again after the caller has changed the array. Its precision counts.
-    return as_floats(value, name).astype(answer_dtype(value))
+    return floats_if_room(value, name).astype(answer_dtype(value))
 
 
 def _cut(arrays: list[Array], batch: tuple[int, ...], problem_bytes: int) -> tuple[Chunks, Any]:
@@ -130,6 +127,6 @@ def _solve_chunk(_: Array, job: _Job, count: int, *arrays: Array) -> tuple[Array
     """Return the first `count` of a chunk's figures, potentials and plans."""
     start = Start._make(arrays[4:]) if arrays[4:] else None
     result = job.solve(*arrays[:4], start, job.labels, job.settings)
-    figures = np.broadcast_arrays(*(getattr(result, x) for x in (*_FIGURES, *_OTHER_FIGURES)))
+    figures = [getattr(result, name) for name in (*_FIGURES, *_OTHER_FIGURES)]
     packed = np.stack(figures, axis=-1, dtype=np.float64), np.concat(result.potentials, axis=-1)
     return packed[:count] if count < 3 else (*packed, result.plan)

@@ -17,7 +17,7 @@ from divergia._core.arrays import (
 )
 from divergia._core.threads import serial_blas
 from divergia._core.validation import as_floats
-from divergia.transport.dense import aligned_reference, aligned_weights, check_size, gather
+from divergia.transport.dense import aligned_reference, aligned_weights, gather
 from divergia.transport.engine import (
     Answer,
     as_start,
@@ -27,16 +27,25 @@ from divergia.transport.engine import (
     result_of,
 )
 from divergia.transport.ground import Ground, as_ground
-from divergia.transport.inputs import Inputs, as_weights, batch_shape, unit_weights
+from divergia.transport.inputs import (
+    WORKING_ARRAYS,
+    Inputs,
+    batch_shape,
+    check_size,
+    leading_axes,
+    shaped,
+    unit_weights,
+)
 from divergia.transport.labels import Labels, aligned, index_of
 from divergia.transport.result import TransportResult
 from divergia.transport.settings import Settings, as_settings
 
 # Up to this many pairs (32 MB) the cost is stored, which is quicker and admits every solver.
 STORED_PAIRS = 1 << 22
-# Below this q only the primal-dual method, which needs a stored cost, is quick on uneven weights.
-# So such a cost is stored up to this many times more pairs (0.8 GB in all).
-_HEAVY_TAILED, _HEAVY_ALLOWANCE = 0.25, 6
+# It is stored up to this many times more pairs (0.8 GB in all) in two cases. Below this q only the
+# primal-dual method, which needs a stored cost, is quick on uneven weights. And against this few
+# points, the cost is hardly larger than the solver's vectors.
+_ALLOWANCE, _HEAVY_TAILED, _FEW_POINTS = 6, 0.25, 64
 # On an accelerator, up to this many (2 GB).
 DEVICE_PAIRS = 1 << 28
 
@@ -95,28 +104,28 @@ def solve_sample(
     a, b = aligned_weights(a, b, labels)
     reference, start = aligned_reference(reference, labels), as_start(init, labels)
     n, m = left.shape[-1 - ground.ndim], right.shape[-1 - ground.ndim]
-    rows, columns = as_weights(a, n, "a", "points of x"), as_weights(b, m, "b", "points of y")
+    a, b = shaped(a, "a"), shaped(b, "b")
     batch = batch_shape(
         x=tuple(left.shape[: -1 - ground.ndim]),
         y=tuple(right.shape[: -1 - ground.ndim]),
-        a=rows.shape[:-1],
-        b=columns.shape[:-1],
+        a=leading_axes(a, n, "a", "points of x"),
+        b=leading_axes(b, m, "b", "points of y"),
     )
     needs_matrix = bool(batch) or reference is not None or settings.max_divergence is not None
     needs_matrix |= settings.method != "newton"
     sortable = settings.exact and ground.convex_on_line(left)
     detached = [cloud.detach() if is_tensor(cloud) else cloud for cloud in (left, right)]
     on_host = not arrays.is_remote(left)
-    stored = needs_matrix or (n * m <= _most_stored(settings, on_host) and not sortable)
+    stored = needs_matrix or (n * m <= _most_stored(settings, min(n, m), on_host) and not sortable)
     if on_host or not stored:
         detached = [to_numpy(cloud) for cloud in detached]
     if stored:
         if on_host:
-            check_size(math.prod(batch), n, m, settings)
+            check_size(math.prod(batch), n, m, n * m * (1 if settings.exact else WORKING_ARRAYS))
         inputs = gather(ground.matrix(*detached), a, b, reference, labels, settings)
         answer = find_answer(inputs, settings, start)
     else:
-        weights = unit_weights(rows, columns, (a, b), (), bool(settings.softness))
+        weights = unit_weights(a, b, n, m, (), bool(settings.softness))
         inputs = Inputs(ground.streamed(*detached), *weights, None, (), labels)
         if sortable:
             answer = _by_sorting(inputs, ground, *detached, tol=settings.tol)
@@ -137,11 +146,11 @@ def solve_sample(
     return checked(result, settings)
 
 
-def _most_stored(settings: Settings, on_host: bool) -> int:
+def _most_stored(settings: Settings, shorter: int, on_host: bool) -> int:
     if not on_host:
         return DEVICE_PAIRS
     heavy = not settings.exact and settings.regulariser.q < _HEAVY_TAILED
-    return STORED_PAIRS * (_HEAVY_ALLOWANCE if heavy else 1)
+    return STORED_PAIRS * (_ALLOWANCE if heavy or shorter <= _FEW_POINTS else 1)
 
 
 def _same_features(x: Array, y: Array) -> Array:
@@ -154,11 +163,11 @@ def _by_sorting(inputs: Inputs, ground: Ground, x: Floats, y: Floats, *, tol: fl
     from divergia.transport.exact import solve_sorted
     from divergia.transport.unregularised import certified
 
-    def cost_of(xs: Floats, ys: Floats) -> Any:
-        return ground.between(xs[:, None], ys[:, None])
+    def cost_of(xs: Floats, ys: Floats) -> Floats:
+        gaps = xs - ys
+        return np.abs(gaps, out=gaps) if ground.root else np.square(gaps, out=gaps)
 
     x, y = x[:, 0], y[:, 0]
     span = cost_of(np.array([x.min(), x.max()]), np.array([y.max(), y.min()])).max(keepdims=True)
-    vertex = solve_sorted(x, y, inputs.a[0], inputs.b[0], cost_of)
-    exact = certified(vertex, cost_of(x[vertex.rows], y[vertex.columns]), inputs.a, inputs.b)
-    return exact_answer(exact, span, tol)
+    vertex, costs = solve_sorted(x, y, inputs.a[0], inputs.b[0], cost_of)
+    return exact_answer(certified(vertex.alone(), costs[None], inputs.a, inputs.b), span, tol)

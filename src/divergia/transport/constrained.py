@@ -13,6 +13,7 @@ from divergia._core.arrays import Floats, to_numpy
 from divergia._core.errors import InfeasibleError
 from divergia.deformed.elementary import box_cox
 from divergia.transport.matrices import Stored, stored
+from divergia.transport.plans import SparsePlan
 from divergia.transport.problem import Problem, Solution
 from divergia.transport.regularised import Report, solve_regularised
 from divergia.transport.unregularised import solve_exact
@@ -97,20 +98,16 @@ def _exact(problem: Problem, tol: float, report: Report) -> Solution:
     cost = stored(problem.cost)
     if problem.reference is not None and not problem.reference.all():
         cost = cost.map(lambda array: np.where(reference > 0, array, np.inf))
-    vertex, f, g, value, gap, error, n_iter = solve_exact(cost, problem.a, problem.b, report)
-    if isinstance(vertex, np.ndarray):
-        plan = vertex
-    else:
-        plan = np.zeros(cost.shape)
-        plan[0, vertex.rows, vertex.columns] = vertex.masses
+    found, value, gap, error = solve_exact(cost, problem.a, problem.b, report)
+    plan = SparsePlan(found.rows, found.columns, found.masses, cost.shape).dense()
     used, bend = np.nonzero(plan), problem.regulariser.q - 1
     with np.errstate(all="ignore"):
         terms = plan[used] * box_cox(np, np.log(plan[used] / reference[used]), bend)
         penalty = np.bincount(used[0], terms, len(plan))
         penalty = np.log1p(bend * penalty) / bend if problem.regulariser.renyi else penalty
     reg, strength = np.zeros((2, len(plan)))
-    figures: Any = value, value.copy(), penalty, gap, error, n_iter, error <= tol
-    return Solution(Stored(plan), f, g, reg, strength, *figures)
+    figures: Any = value, value.copy(), penalty, gap, error, found.n_iter, error <= tol
+    return Solution(Stored(plan), found.f, found.g, reg, strength, *figures)
 
 
 def _reference_itself(problem: Problem, tol: float) -> Solution:

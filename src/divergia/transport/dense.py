@@ -3,18 +3,15 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from divergia._core import arrays
 from divergia._core.arrays import Array, answer_dtype, is_chunked, is_labelled, is_tensor
-from divergia._core.validation import as_floats, check_memory
+from divergia._core.validation import as_floats
 from divergia.transport.engine import Start, as_start, checked, find_answer, result_of
 from divergia.transport.inputs import (
-    WORKING_ARRAYS,
     Inputs,
     as_reference,
-    as_weights,
     batch_of,
+    check_size,
     flatten,
     shaped,
     unit_weights,
@@ -23,6 +20,9 @@ from divergia.transport.labels import Labels, aligned, index_of
 from divergia.transport.matrices import Matrix, Stored
 from divergia.transport.result import TransportResult
 from divergia.transport.settings import Settings, as_settings
+
+# How many floats a solve holds for each bin.
+_VECTORS = 16
 
 
 def solve(
@@ -147,15 +147,6 @@ def aligned_reference(reference: Array, labels: Labels) -> Array:
     return reference
 
 
-def check_size(n_problems: int, n: int, m: int, settings: Settings) -> None:
-    """Refuse a dense problem whose working arrays would not fit."""
-    check_memory(
-        8 * n_problems * n * m * (1 if settings.exact else WORKING_ARRAYS),
-        f"transport between {n} and {m} bins" + f", {n_problems} times over," * (n_problems > 1),
-        "split the batch" if n_problems > 1 else "give solve_sample the points instead of a cost",
-    )
-
-
 def _bins_of(weights: Array) -> Any:
     return weights.axes[-1] if is_labelled(weights) else None
 
@@ -167,16 +158,19 @@ def gather(
     cost = shaped(cost, "cost")
     a, b, reference = shaped(a, "a"), shaped(b, "b"), shaped(reference, "reference")
     batch, (n, m) = batch_of(cost, a, b, reference), cost.shape[-2:]
-    count = math.prod(batch)
+    count, on_host = math.prod(batch), not arrays.is_remote(cost) or settings.method != "newton"
+    # A matrix that the batch shares is held once. The solvers' arrays wait for `Reduction`, since
+    # their size depends on the empty bins.
+    matrices = [x for x in (cost if on_host else None, reference) if x is not None]
+    entries = sum(n * m // (1 if math.prod(x.shape[:-2]) > 1 else count) for x in matrices)
+    check_size(count, n, m, entries + _VECTORS * (n + m))
     matrix: Matrix
-    if arrays.is_remote(cost) and settings.method == "newton":
+    if on_host:
+        matrix = Stored(flatten(as_floats(cost, "cost"), batch), count)
+    else:
         from divergia.transport.device import on_device
 
         matrix = on_device(cost, batch)
-    else:
-        check_size(count, n, m, settings)
-        matrix = Stored(flatten(as_floats(cost, "cost"), batch, np), count)
-    rows, columns = as_weights(a, n, "a", "rows"), as_weights(b, m, "b", "columns")
-    weights = unit_weights(rows, columns, (a, b), batch, bool(settings.softness))
+    weights = unit_weights(a, b, n, m, batch, bool(settings.softness))
     reference = None if reference is None else flatten(as_reference(reference), batch)
     return Inputs(matrix, *weights, reference, batch, labels)

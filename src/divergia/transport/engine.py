@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, namespace, to_numpy
+from divergia._core.arrays import Array, Floats, Indices, namespace, to_numpy
 from divergia._core.progress import progress
 from divergia._core.results import missed
 from divergia._core.validation import as_floats
@@ -13,7 +13,7 @@ from divergia.transport.feasibility import check_entries, forced_zeros
 from divergia.transport.inputs import Inputs, place, shaped
 from divergia.transport.labels import Labels, aligned, on_vector
 from divergia.transport.matrices import Stored, Streamed, stored
-from divergia.transport.plans import DensePlan, Plan, SparsePlan, StreamedPlan
+from divergia.transport.plans import DensePlan, EmbeddedPlan, Plan, SparsePlan, StreamedPlan
 from divergia.transport.problem import Extent, Solution, survey
 from divergia.transport.reduction import Reduction
 from divergia.transport.regularised import solve_regularised
@@ -22,10 +22,16 @@ from divergia.transport.settings import Settings
 
 
 class Answer(NamedTuple):
-    """A `Solution` at unit mass, and its f as users see it. An exact plan may be a `Vertex`."""
+    """A `Solution` at unit mass, and its f as users see it.
+
+    An exact plan is `Vertices`. Any other covers only the bins `kept`, if some were dropped.
+    """
 
     solution: Solution
     public_f: Floats
+    lift: Floats
+    """The Tsallis strength over reg, for warm starts."""
+    kept: tuple[Indices, Indices] | None = None
 
 
 class Start(NamedTuple):
@@ -58,8 +64,10 @@ def find_answer(inputs: Inputs, settings: Settings, start: Start | None = None) 
         else:
             inner = None if guess is None else reduction.inner_start(*guess)
             solution = solve_regularised(reduction.problem, *limits, inner)
+        regularised = (solution.reg > 0) & (solution.reg < np.inf)
+        lift = np.divide(solution.strength, solution.reg, np.ones(len(inputs.a)), where=regularised)
         solution = reduction.restore(solution)
-        return Answer(solution, reduction.public_f(solution))
+        return Answer(solution, reduction.public_f(solution), lift, reduction.kept)
 
 
 def _exact_answer(
@@ -78,12 +86,12 @@ def _exact_answer(
 
 def exact_answer(exact: Any, span: Floats, tol: float) -> Answer:
     """Give an `ExactSolution` its verdict."""
-    plan, f, g, value, gap, error, n_iter = exact
+    plan, value, gap, error = exact
     # Rounding alone leaves a gap in proportion to the value.
     converged = (error <= tol) & (np.abs(gap) <= tol * span + 1e-13 * np.abs(value))
     reg = np.zeros(len(value))
-    figures = value, value, reg + np.nan, gap, error, n_iter, converged
-    return Answer(Solution(plan, f, g, reg, reg, *figures), f)
+    figures = value, value, reg + np.nan, gap, error, plan.n_iter, converged
+    return Answer(Solution(plan, plan.f, plan.g, reg, reg, *figures), plan.f, reg + 1)
 
 
 def as_start(init: Any, labels: Labels) -> Start | None:
@@ -124,29 +132,31 @@ def _flat_start(start: Start, inputs: Inputs) -> Start:
 def plan_of(answer: Answer, inputs: Inputs) -> Plan:
     """Scale the answer's plan to the user's total, in place if it is stored."""
     plan, total = answer.solution.plan, inputs.total
-    _, n, m = inputs.cost.shape
+    shape = (*inputs.batch, *inputs.cost.shape[1:])
     if isinstance(plan, Streamed):
         return StreamedPlan(plan, float(total[0]))
     if isinstance(plan, tuple):
-        sparse = SparsePlan(plan[0], plan[1], plan[2] * total[0], (n, m))
-        return DensePlan(sparse.dense().reshape(*inputs.batch, n, m)) if inputs.batch else sparse
-    array = plan if isinstance(plan, np.ndarray) else plan.array
+        return SparsePlan(plan[0], plan[1], plan[2] * total[:, None], shape)
+    array = plan.array
     # Weights that sum to 1 up to rounding are not worth a pass over the plan.
     if np.abs(total - 1).max() > 1e-15:
         array *= namespace(array).asarray(total[:, None, None], device=array.device)
-    return DensePlan(array.reshape(*inputs.batch, n, m))
+    if answer.kept is not None:
+        return EmbeddedPlan(array, *answer.kept, shape)
+    return DensePlan(array.reshape(shape))
 
 
+# A value beyond the range of its type is inf.
+@np.errstate(over="ignore")
 def result_of(answer: Answer, inputs: Inputs, dtype: Any, **overrides: Any) -> TransportResult:
     """Shape an answer for the user, as NumPy arrays but for the fields in `overrides`."""
     solution, total, batch = answer.solution, inputs.total, inputs.batch
 
     def public(values: Array) -> Array:
-        return values.astype(dtype, copy=False).reshape((*batch, *values.shape[1:]))[()]
+        values = values.astype(dtype, copy=False)
+        return values.reshape((*batch, *values.shape[1:])) if batch else values[0]
 
     labels = (None, None) if batch else inputs.labels
-    regularised = (solution.reg > 0) & (solution.reg < np.inf)
-    lift = np.divide(solution.strength, solution.reg, out=np.ones(len(total)), where=regularised)
     fields = {
         "value": public(solution.value * total),
         "value_linear": public(solution.linear * total),
@@ -159,7 +169,7 @@ def result_of(answer: Answer, inputs: Inputs, dtype: Any, **overrides: Any) -> T
         "n_iter": solution.n_iter.reshape(batch) if batch else int(solution.n_iter[0]),
         "_labels": inputs.labels,
         "_dtype": dtype,
-        "_lift": lift.reshape(batch) if inputs.reference is None else 1.0,
+        "_lift": answer.lift.reshape(batch),
     }
     if "_plan" not in overrides:
         fields["_plan"] = plan_of(answer, inputs)

@@ -7,9 +7,9 @@ import numpy as np
 from divergia._core.arrays import Floats, Indices, Mask, namespace, to_numpy
 from divergia._core.errors import InfeasibleError
 from divergia._core.validation import check_memory
-from divergia.transport.inputs import Inputs
+from divergia.transport.inputs import Inputs, check_size
 from divergia.transport.labels import listing
-from divergia.transport.matrices import Matrix, Stored, Streamed
+from divergia.transport.matrices import Matrix, Streamed
 from divergia.transport.problem import Extent, Solution
 from divergia.transport.support import BottleneckError, components, feasible_margins
 
@@ -47,7 +47,8 @@ class Parts(NamedTuple):
         """Forbid the pairs between parts: no finite potentials would give them their zeros."""
         if isinstance(cost, Streamed):
             return cost.within(self.rows[0], self.columns[0])
-        assert isinstance(cost, Stored)
+        count, n, m = cost.shape
+        check_size(count, n, m, 2 * n * m)
         xp, apart = namespace(cost.array), self.rows[:, :, None] != self.columns[:, None]
         return cost.map(
             lambda array: xp.where(xp.asarray(apart, device=array.device), xp.inf, array)

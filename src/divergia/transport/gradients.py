@@ -68,8 +68,8 @@ class CloudSource(Source):
                     slopes[side] = pull.sum_to_size(self.leaves[side].shape)
             return tuple(slopes)
         slope_x, slope_y = torch.zeros_like(x), torch.zeros_like(y)
-        if isinstance(plan, SparsePlan):
-            rows, columns, masses = map(optimum.tensor, (plan.rows, plan.columns, plan.masses))
+        if isinstance(plan, SparsePlan) and not optimum.inputs.batch:
+            rows, columns, masses = map(optimum.tensor, plan.entries()[1:])
             by_pair = self._through(self.ground.between, x[rows], y[columns], factor * masses)
             return slope_x.index_add_(0, rows, by_pair[0]), slope_y.index_add_(
                 0, columns, by_pair[1]
@@ -151,7 +151,7 @@ class _Optimum:
         return self.tensor(self.plan.dense())
 
     def apply(self, values: torch.Tensor, transpose: bool) -> torch.Tensor:
-        if isinstance(self.plan, DensePlan) and is_tensor(self.plan.array):
+        if isinstance(self.plan, DensePlan) and is_tensor(self.plan.dense()):
             return self.tensor(self.plan.apply(values, transpose))
         return self.tensor(self.plan.apply(to_numpy(values.double()), transpose))
 

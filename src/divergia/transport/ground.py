@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, is_tensor, namespace, to_numpy
-from divergia._core.validation import as_floats
+from divergia._core.arrays import Array, Floats, is_remote, is_tensor, namespace, to_numpy
+from divergia._core.validation import check_memory
 from divergia.divergences import Divergence, SquaredEuclidean, as_divergence
 from divergia.divergences.pairs import Pairs
+from divergia.transport.inputs import batch_shape, floats_if_room
 from divergia.transport.matrices import Streamed
 
 
@@ -51,7 +52,11 @@ class Ground:
             return self._finish(
                 self.divergence.matrix(x, y, x.dtype if is_tensor(x) else np.float64)
             )
-        xp = namespace(x)
+        xp, own_axes = namespace(x), -1 - self.ndim
+        batch = batch_shape(x=tuple(x.shape[:own_axes]), y=tuple(y.shape[:own_axes]))
+        pairs = math.prod(batch) * x.shape[own_axes] * y.shape[own_axes]
+        if not is_remote(x):
+            check_memory(24 * pairs, f"a batch of costs with {pairs} entries", "split the batch")
         down, across = (
             xp.expand_dims(x, axis=-1 - self.ndim),
             xp.expand_dims(y, axis=-2 - self.ndim),
@@ -74,7 +79,7 @@ class Ground:
         return self._finish(pairs.block(slice(None), slice(start, stop))).T
 
     def _cloud(self, points: Array, name: str) -> Array:
-        points = points if is_tensor(points) else as_floats(points, name)
+        points = points if is_tensor(points) else floats_if_room(points, name)
         if points.ndim == self.ndim == 1:
             points = points[:, None]
         if points.ndim <= self.ndim or 0 in points.shape:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, is_single_precision
-from divergia._core.validation import as_floats, check_nonnegative
+from divergia._core.arrays import Array, Floats, is_chunked, is_single_precision
+from divergia._core.validation import as_floats, check_memory, check_nonnegative
 from divergia.transport.labels import Labels
 from divergia.transport.matrices import Matrix
 
 ROOT_EPSILON = {True: 2.0**-11.5, False: 2.0**-26}
 # What a few operations in single precision leave in a weight, as a share of it.
 _SINGLE_ROUNDING = 2.0**-20
+_MOST_UNBALANCED = 1e100
 # The most arrays of the cost's size that a regularised solve holds at once.
 WORKING_ARRAYS = 4
 
@@ -43,6 +44,13 @@ class Inputs:
 def shaped(value: Array, name: str) -> Array:
     """Return None, or something with a shape. No array is copied, or even read."""
     return value if value is None or hasattr(value, "shape") else as_floats(value, name)
+
+
+def floats_if_room(value: Array, name: str) -> Floats:
+    """Return `as_floats`, but refuse at once a view or a map of more than memory holds."""
+    if not is_chunked(value):
+        check_memory(8 * math.prod(getattr(value, "shape", ())), name, "work on a part of it")
+    return as_floats(value, name)
 
 
 def batch_of(cost: Array, a: Array, b: Array, reference: Array) -> tuple[int, ...]:
@@ -85,7 +93,15 @@ def as_weights(weights: Array, size: int, name: str, owner: str) -> Floats:
 def as_reference(reference: Array) -> Floats:
     if getattr(reference, "requires_grad", False):
         raise ValueError("there is no gradient in reference; pass reference.detach()")
-    return _nonnegative(as_floats(reference, "reference"), "reference")
+    array = _nonnegative(as_floats(reference, "reference"), "reference")
+    largest = array.max(axis=(-2, -1))
+    extreme = (largest > 1e100) | ((largest > 0) & (largest < 1e-100))
+    if extreme.any():
+        raise ValueError(
+            "reference must have its largest entry between 1e-100 and 1e100, but it is "
+            f"{largest[extreme].flat[0]:g}; rescale it"
+        )
+    return array
 
 
 def _nonnegative(array: Floats, name: str) -> Floats:
@@ -108,6 +124,15 @@ def batch_shape(**leading: tuple[int, ...]) -> tuple[int, ...]:
     return batch
 
 
+def check_size(n_problems: int, n: int, m: int, entries: int) -> None:
+    """Refuse problems of n x m that would not fit if each held this many floats."""
+    if n_problems > 1:
+        job, advice = f"a batch of {n_problems} problems of {n} x {m}", "split it, or use Dask"
+    else:
+        job, advice = f"transport between {n} and {m} bins", "give solve_sample the points instead"
+    check_memory(8 * n_problems * entries, job, advice)
+
+
 def flatten(array: Array, batch: tuple[int, ...], xp: Any = np) -> Array:
     """Give a matrix one leading axis: of length 1 if the batch shares it, else the batch's size."""
     if math.prod(array.shape[:-2]) > 1:
@@ -115,20 +140,21 @@ def flatten(array: Array, batch: tuple[int, ...], xp: Any = np) -> Array:
     return array.reshape(-1, *array.shape[-2:])
 
 
+@np.errstate(over="ignore")
 def unit_weights(
-    a: Floats, b: Floats, given: tuple[Array, Array], batch: tuple[int, ...], relaxed: bool
+    a: Array, b: Array, n: int, m: int, batch: tuple[int, ...], relaxed: bool
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Return a and b as flat batches, divided by their total; that total; and their leeway.
 
-    `given` is what the user passed, whose precision decides how far the totals may differ. Weights
-    left out are uniform at the other side's total.
+    Their precision decides how far the totals may differ. Weights left out are uniform at the
+    other side's total.
     """
+    given = a, b
     a, b = (
         np.broadcast_to(w, (*batch, w.shape[-1])).reshape(-1, w.shape[-1]) if batch else w[None]
-        for w in (a, b)
+        for w in (as_weights(a, n, "a", "rows"), as_weights(b, m, "b", "columns"))
     )
-    with np.errstate(over="ignore"):
-        sums = np.array([a.sum(axis=1), b.sum(axis=1)])
+    sums = np.array([a.sum(axis=1), b.sum(axis=1)])
     if not (sums.min() > 0 and sums.max() < math.inf):
         side, problem = np.argwhere((sums == 0) | (sums == math.inf))[0]
         raise ValueError(
@@ -141,15 +167,18 @@ def unit_weights(
     if given[0] is None or given[1] is None:
         return a, b, sums[int(given[0] is None)], leeway
     ratio = sums[1] / sums[0]
-    if relaxed:
+    if relaxed and ratio.min() > 1 / _MOST_UNBALANCED and ratio.max() < _MOST_UNBALANCED:
         tilt = np.sqrt(ratio)
         return a / tilt[:, None], b * tilt[:, None], sums[0] * tilt, leeway
     mismatch = np.abs(ratio - 1)
     if mismatch.max() > ROOT_EPSILON[single]:
         problem = int(mismatch.argmax())
+        rule, advice = "agree", "normalise both, or pass unbalanced="
+        if relaxed:
+            rule, advice = f"be within a factor of {_MOST_UNBALANCED:g}", "rescale one"
         raise ValueError(
-            f"the totals of a and b must agree, but are {sums[0, problem]:.10g} and "
-            f"{sums[1, problem]:.10g}{place(problem, batch)}; normalise both, or pass unbalanced="
+            f"the totals of a and b must {rule}, but are {sums[0, problem]:.10g} and "
+            f"{sums[1, problem]:.10g}{place(problem, batch)}; {advice}"
         )
     # Making the totals agree moved every weight, perhaps across a bottleneck.
     return a, b, sums[0] * np.sqrt(ratio), leeway + mismatch

@@ -2,11 +2,22 @@
 
 from typing import Any
 
-from divergia._core.arrays import Array, is_chunked, is_labelled, is_tensor, namespace, to_numpy
+import numpy as np
+
+from divergia._core.arrays import (
+    Array,
+    answer_dtype,
+    is_chunked,
+    is_labelled,
+    is_tensor,
+    namespace,
+    to_numpy,
+)
 from divergia._core.chunks import with_known_shape
 from divergia._core.validation import as_floats, as_number, check_nonnegative
 from divergia.transport.clouds import solve_sample
 from divergia.transport.dense import solve
+from divergia.transport.inputs import floats_if_room
 from divergia.transport.labels import aligned
 
 
@@ -56,20 +67,31 @@ def distance(distances: Array, a: Array, b: Array, *, p: float = 1.0, **options:
     for name in ("unbalanced", "reference"):
         if options.get(name) is not None:
             raise ValueError(f"transport with {name}= gives no distance")
-    ground = as_floats(distances, "distances")
+    ground = floats_if_room(distances, "distances")
     if ground.ndim < 2 or ground.shape[-1] != ground.shape[-2]:
         raise ValueError(f"distances must be a square matrix, but has shape {ground.shape}")
     check_nonnegative(ground, "distances")
-    distances = distances if hasattr(distances, "shape") else ground
+    ends = np.array([ground.min(initial=1.0, where=ground > 0), ground.max(initial=1.0)])
+    if p * np.abs(np.log10(ends)).max() > 300:
+        raise ValueError(
+            f"distances**p leaves the range of floats, for p={p:g} and distances between "
+            f"{ends[0]:g} and {ends[1]:g}; rescale them, or lower p"
+        )
+    dtype = answer_dtype(distances, a, b)
+    if is_tensor(distances):
+        ground = distances.double()
+    elif is_labelled(distances):
+        ground = distances.astype(float)
     if is_labelled(a) and is_labelled(b):
         # Both sides weigh the same bins, whether or not the distances name them.
         b = aligned(b, a.axes[-1], "b", "a", axis=b.ndim - 1)
         b = aligned(b, a.index, "b", "a") if a.ndim == b.ndim == 2 else b
     a, b = (with_known_shape(w) if is_chunked(w) else w for w in (a, b))
-    value = solve(distances ** float(p), a, b, **options).value
+    value = solve(ground**p, a, b, **options).value
     xp, differ = namespace(value), _differ(a, b)
     apart = (value > 0) & (value.new_tensor(differ).bool() if is_tensor(value) else differ)
-    return xp.where(apart, xp.where(apart, value, 1.0) ** (1 / p), 0.0)[()]
+    root = xp.where(apart, xp.where(apart, value, 1.0) ** (1 / p), 0.0)
+    return root.to(dtype) if is_tensor(root) else root.astype(dtype)[()]
 
 
 def _differ(a: Array, b: Array) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Indices, Mask, namespace, read_only, to_numpy
+from divergia._core.arrays import Array, Floats, Indices, read_only, to_numpy
 from divergia._core.compilation import view
 from divergia._core.threads import SMALLEST_SHARED_JOB, map_blocks
 
@@ -104,16 +104,9 @@ class Stored(_Sweepable):
     def row(self, problem: int, row: int) -> Floats:
         return to_numpy(self.array[problem % len(self.array), row])
 
-    def embed(self, rows: Mask, columns: Mask) -> Self:
-        """Return larger matrices, with these in the rows and columns given and 0 elsewhere."""
-
-        def spread(array: Array) -> Array:
-            shape = len(array), len(rows), len(columns)
-            full = namespace(array).zeros(shape, dtype=array.dtype, device=array.device)
-            full[:, *np.ix_(rows, columns)] = array
-            return full
-
-        return self.map(spread)
+    def select(self, rows: Indices, columns: Indices) -> Self:
+        """Return each problem's given rows and columns."""
+        return self.map(lambda array: array[grid(len(array), rows, columns)])
 
     def visit(self, start: int, stop: int, work: Kernel) -> None:
         work(start, stop, 0, self.rows)
@@ -177,6 +170,11 @@ def stored(matrix: Matrix) -> Stored:
     """Narrow a matrix that the caller knows to be in memory."""
     assert isinstance(matrix, Stored)
     return matrix
+
+
+def grid(count: int, rows: Indices, columns: Indices) -> tuple[Indices, Indices, Indices]:
+    """Index `count` matrices by rows (B or 1, n) and columns (B or 1, m), to give (B, n, m)."""
+    return np.arange(count)[:, None, None], rows[:, :, None], columns[:, None]
 
 
 def _rows_within(rows_of: RowsOf, own: Indices, others: Indices, start: int, stop: int) -> Floats:

@@ -43,6 +43,9 @@ class Extent(NamedTuple):
 def survey(cost: Matrix) -> Extent:
     """Find the extent of `cost` in one pass."""
     n_problems, n, _ = cost.shape
+    if isinstance(cost, Stored) and len(cost.array) < n_problems:
+        shared = survey(type(cost)(cost.array))
+        return Extent._make(field.repeat(n_problems, axis=0) for field in shared)
     rows = np.empty((3, n_problems, n))
     cost.sweep(survey_rows, 0.2, 0, rows.reshape(3, -1))
     span = np.maximum(rows[1].max(axis=1) - rows[0].min(axis=1), 0.0)

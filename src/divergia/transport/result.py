@@ -10,7 +10,8 @@ from divergia._core.arrays import Array, is_chunked, is_tensor, namespace, to_nu
 from divergia._core.chunks import with_known_shape
 from divergia._core.display import describe
 from divergia._core.results import Result
-from divergia._core.validation import as_floats
+from divergia._core.validation import as_floats, refuse_where
+from divergia.transport.inputs import batch_shape
 from divergia.transport.labels import Labels, aligned, on_vector
 from divergia.transport.plans import Plan
 
@@ -100,16 +101,22 @@ class TransportResult(Result):
             values = as_floats(values, "values")
         elif not is_tensor(values):
             values = self.gap.new_tensor(as_floats(values, "values"))
-        size = self._plan.shape[-1 - transpose]
+        size, batch = self._plan.shape[-1 - transpose], self._plan.shape[:-2]
         if values.ndim == 0 or values.shape[max(-2, -values.ndim)] != size:
             raise ValueError(
                 f"values must have a row for each of the plan's {size} {side}, "
                 f"but has shape {tuple(values.shape)}"
             )
+        if 0 in values.shape:
+            raise ValueError(f"values must not be empty, but has shape {tuple(values.shape)}")
+        batch_shape(plan=batch, values=tuple(values.shape[:-2]))
+        if not is_chunked(values):
+            refuse_where(~(abs(values) < 1e300), values, "values", "must be finite and under 1e300")
         return values, outer
 
     def _labelled(self, values: Array, index: Any) -> Array:
-        return on_vector(self._cast(values), index if np.ndim(self.converged) == 0 else None)
+        flat = np.ndim(self.converged) == 0 and values.ndim <= 2
+        return on_vector(self._cast(values), index if flat else None)
 
     def _cast(self, array: Array) -> Array:
         return array.to(self._dtype) if is_tensor(array) else array.astype(self._dtype, copy=False)

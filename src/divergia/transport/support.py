@@ -8,12 +8,12 @@ row and column share a strong component of that plan's residual graph.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from divergia._core.arrays import Floats, Indices, Mask
 from divergia._core.compilation import kernel
 from divergia._core.errors import InfeasibleError
+from divergia._core.scalar import lowest_bit
 
 Bits = NDArray[np.int64]
 
@@ -52,29 +52,17 @@ class _Flow(NamedTuple):
         return _Flow(self.receivers, self.senders, self.amounts)
 
 
-def usable_pairs(allowed: Mask, a: Floats, b: Floats) -> Mask:
-    """Return the pairs that some plan with margins a, b > 0 and support in `allowed` uses.
+def components(allowed: Mask, a: Floats, b: Floats) -> tuple[Indices, Indices]:
+    """Label rows and columns 0, 1, ... by the independent problems into which the margins split.
 
-    Masses that agree to the rounding of the weights count as equal. Raises `BottleneckError` if
-    there is no such plan.
+    An allowed pair is usable if its two labels agree. Masses that agree to the rounding of the
+    weights a, b > 0 count as equal. Raises `BottleneckError` if there is no plan.
 
     Examples
     --------
     >>> half = np.array([0.5, 0.5])
-    >>> usable_pairs(np.array([[True, True], [False, True]]), half, half)
-    array([[ True, False],
-           [False,  True]])
-    """
-    row_labels, column_labels = components(allowed, a, b)
-    usable: Mask = row_labels[:, None] == column_labels
-    usable &= allowed
-    return usable
-
-
-def components(allowed: Mask, a: Floats, b: Floats) -> tuple[Indices, Indices]:
-    """Label rows and columns 0, 1, ... by the independent problems into which the margins split.
-
-    An allowed pair is usable if its two labels agree. Each part balances up to rounding.
+    >>> components(np.array([[True, True], [False, True]]), half, half)
+    (array([0, 1]), array([0, 1]))
     """
     n, m = allowed.shape
     if allowed.all():
@@ -191,7 +179,7 @@ def _layer(
             seen[word] |= fresh
             layers[depths[row], word] |= fresh
             while fresh:
-                column = 64 * word + trailing_zeros(fresh)
+                column = 64 * word + lowest_bit(fresh)
                 fresh &= fresh - 1
                 for arc in range(starts[column], starts[column + 1]):
                     if depths[senders[arc]] < 0:
@@ -230,7 +218,7 @@ def _augment(
             if cursor[row] == words:
                 depth -= 1
                 continue
-            bit = trailing_zeros(reach[row, cursor[row]] & layers[depth, cursor[row]])
+            bit = lowest_bit(reach[row, cursor[row]] & layers[depth, cursor[row]])
             column = 64 * cursor[row] + bit
             if room[column] == 0:
                 arc = next_arc[column]

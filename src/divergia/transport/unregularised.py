@@ -5,62 +5,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from divergia._core.arrays import Floats, to_numpy
-from divergia.transport import exact
+from divergia._core.arrays import Floats, Indices, to_numpy
+from divergia.transport.exact import Vertices, solve_batch, solve_blocks
 from divergia.transport.matrices import Matrix, Streamed
 
 
 class ExactSolution(NamedTuple):
-    """`plan` is one problem's `Vertex`, or a batch's dense plans. The rest have the batch first."""
+    """Vertices and their certificates, with the batch first."""
 
-    plan: exact.Vertex | Floats
-    f: Floats
-    g: Floats
+    plan: Vertices
     value: Floats
     gap: Floats
     error: Floats
-    n_iter: np.ndarray
 
 
 def solve_exact(cost: Matrix, a: Floats, b: Floats, report: Callable[..., None]) -> ExactSolution:
     """Solve a batch whose forbidden pairs leave a plan."""
     if isinstance(cost, Streamed):
-        vertex = exact.solve_blocks(cost.rows_of, a[0], b[0], report)
-        return certified(vertex, cost.entries(vertex.rows, vertex.columns), a, b)
+        vertex = solve_blocks(cost.rows_of, a[0], b[0], report)
+        return certified(vertex.alone(), cost.entries(vertex.rows, vertex.columns)[None], a, b)
     costs = to_numpy(cost.array)
-    if len(a) == 1:
-        vertex = exact.solve_dense(costs[0], a[0], b[0], report)
-        return certified(vertex, costs[0, vertex.rows, vertex.columns], a, b)
-    plans, f, g, n_iter, feasible = exact.solve_batch(costs, a, b, report)
-    for k in np.flatnonzero(~feasible):
-        # Alone, a problem that strands only rounding gets its plan, and any other an error.
-        rows, columns, masses, f[k], g[k], n_iter[k] = exact.solve_dense(
-            costs[k % len(costs)], a[k], b[k]
-        )
-        plans[k, rows, columns] = masses
-    value = np.multiply(plans, costs, out=np.zeros(plans.shape), where=plans > 0).sum(axis=(1, 2))
-    return _solution(plans, (f, g), value, (plans.sum(axis=2), plans.sum(axis=1)), (a, b), n_iter)
+    found = solve_batch(costs, a, b, report)
+    paid = costs[np.arange(len(costs))[:, None], found.rows, found.columns]
+    return certified(found, np.where(found.masses > 0, paid, 0.0), a, b)
 
 
-def certified(vertex: exact.Vertex, costs: Floats, a: Floats, b: Floats) -> ExactSolution:
-    """Assess one problem's vertex, whose entries have these `costs`."""
-    rows = np.bincount(vertex.rows, vertex.masses, a.shape[1])
-    columns = np.bincount(vertex.columns, vertex.masses, b.shape[1])
-    value = np.array([np.sum(vertex.masses * costs)])
-    potentials = vertex.f[None], vertex.g[None]
-    return _solution(vertex, potentials, value, (rows, columns), (a, b), np.array([vertex.n_iter]))
+def certified(found: Vertices, costs: Floats, a: Floats, b: Floats) -> ExactSolution:
+    """Assess vertices whose entries have these `costs`. Every potential is finite."""
+    # BLAS would wake its threads for a long vector, and leave them spinning.
+    value = (found.masses * costs).sum(axis=1)
+    dual = (found.f * a).sum(axis=1) + (found.g * b).sum(axis=1)
+    error = _miss(found.rows, found.masses, a) + _miss(found.columns, found.masses, b)
+    return ExactSolution(found, value, value - dual, error)
 
 
-def _solution(
-    plan: exact.Vertex | Floats,
-    potentials: tuple[Floats, Floats],
-    value: Floats,
-    found: tuple[np.ndarray, np.ndarray],
-    wanted: tuple[Floats, Floats],
-    n_iter: np.ndarray,
-) -> ExactSolution:
-    dual = sum(
-        np.vecdot(np.where(w > 0, p, 0.0), w) for p, w in zip(potentials, wanted, strict=True)
-    )
-    error = sum(np.abs(x - w).sum(axis=1) for x, w in zip(found, wanted, strict=True))
-    return ExactSolution(plan, *potentials, value, value - dual, np.asarray(error), n_iter)
+def _miss(bins: Indices, masses: Floats, wanted: Floats) -> Floats:
+    if len(wanted) > 1:
+        bins = bins + np.arange(0, wanted.size, wanted.shape[1])[:, None]
+    excess = np.bincount(bins.ravel(), masses.ravel(), wanted.size) - wanted.ravel()
+    miss: Floats = np.abs(excess, out=excess).reshape(wanted.shape).sum(axis=1)
+    return miss

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from divergia._core.arrays import Floats
-from divergia._core.compilation import kernel
 from divergia._core.threads import serial_blas
+from divergia.transport.anderson import Anderson
 from divergia.transport.barycenters.curvature import Curvature
 from divergia.transport.barycenters.dual import Dual, Histograms, Point
 
@@ -14,10 +14,9 @@ from divergia.transport.barycenters.dual import Dual, Histograms, Point
 _FIRST_REG = 3e-3
 _COOLING = 3.0
 _LEAST_STAGE_ERROR = 1e-7
-_MEMORY = 12
-# No extrapolation moves a potential further than this.
-_LONGEST_MOVE = 10.0
 _MOST_NEWTON_STEPS = 400
+# With more rounding than this in the potentials, their exponentials have no digits left.
+_MOST_NOISE = 0.01
 
 
 class Ascent:
@@ -44,7 +43,13 @@ class Ascent:
             dual = Dual(given, stage)
             # Mass left misplaced now costs ever longer moves to mend as the strength falls.
             error = max((stage / spread) ** 1.25 * 4, _LEAST_STAGE_ERROR)
-            phi = self.settle(dual, dual.at(phi), error).phi - log_a
+            point = dual.at(phi)
+            if dual.noise(point) > _MOST_NOISE:
+                raise ValueError(
+                    f"reg={reg:g} is lost in the rounding of the costs that must be paid; raise it "
+                    f"above {stage:.0e}"
+                )
+            phi = self.settle(dual, point, error).phi - log_a
             ratio = _COOLING if stage > 1.5 * _COOLING * reg else stage / reg
             phi, stage = log_a + ratio * (phi - np.vecdot(phi, a)[:, None]), stage / ratio
         return phi
@@ -62,19 +67,15 @@ class Ascent:
 
     def _sweep(self, dual: Dual, point: Point, tol: float, patience: int) -> Point:
         """Anderson's mixing of Bregman projections, while each `patience` steps gain a digit."""
-        history, gram = np.empty((2, _MEMORY, point.phi.size)), np.empty((_MEMORY, _MEMORY))
-        metric, noise = np.sqrt(dual.masses).ravel(), dual.noise(point)
-        move, known = point.sweep, 0
+        mixer, noise, move = Anderson(np.sqrt(dual.masses)), dual.noise(point), point.sweep
         milestone, deadline = point.error, self.n_iter + patience
         while point.error > tol and self.n_iter < min(deadline, self.max_iter):
             trial = dual.at(point.phi + move)
             self.count(trial.error)
-            if known and not trial.value >= point.value - noise:
-                move, known = point.sweep, 0
+            if mixer.known and not trial.value >= point.value - noise:
+                move, mixer.known = point.sweep, 0
                 continue
-            sweeps, move = (point.sweep.ravel(), trial.sweep.ravel()), move.copy()
-            _extrapolate(*sweeps, metric, history, gram, known, move.ravel())
-            point, known = trial, known + 1
+            point, move = trial, mixer.next_move(move, point.sweep, trial.sweep)
             if point.error < 0.1 * milestone:
                 milestone, deadline = point.error, self.n_iter + patience
         return point
@@ -95,46 +96,3 @@ class Ascent:
             point = dual.at(trial.phi + trial.sweep)
             self.count(point.error)
         return point
-
-
-@kernel
-def _extrapolate(
-    before: Floats,
-    sweep: Floats,
-    metric: Floats,
-    history: Floats,
-    gram: Floats,
-    known: int,
-    move: Floats,
-) -> None:
-    """Record that `move` changed the sweep from `before`, and overwrite it with the next move."""
-    changes, ends = history[0], history[1]
-    slot, count, size = known % _MEMORY, min(known + 1, _MEMORY), len(move)
-    for i in range(size):
-        changes[slot, i] = metric[i] * (sweep[i] - before[i])
-        ends[slot, i] = move[i] + (sweep[i] - before[i])
-        move[i] = sweep[i]
-    system = np.empty((count, count + 1))
-    for p in range(count):
-        overlap = pull = 0.0
-        for i in range(size):
-            overlap += changes[p, i] * changes[slot, i]
-            pull += changes[p, i] * metric[i] * sweep[i]
-        gram[p, slot] = gram[slot, p] = overlap
-        system[p, count] = pull
-    for p in range(count):
-        for q in range(count):
-            system[p, q] = gram[p, q]
-        system[p, p] = gram[p, p] * (1 + 1e-10) + 1e-300
-    # Gauss-Jordan elimination: a call to LAPACK would cost more than all the rest.
-    for p in range(count):
-        for q in range(count):
-            factor = system[q, p] / system[p, p] if q != p else 0.0
-            for r in range(p, count + 1):
-                system[q, r] -= factor * system[p, r]
-    for p in range(count):
-        share = system[p, count] / system[p, p]
-        for i in range(size):
-            move[i] -= share * ends[p, i]
-    for i in range(size):
-        move[i] = sweep[i] + min(max(move[i] - sweep[i], -_LONGEST_MOVE), _LONGEST_MOVE)

@@ -20,11 +20,11 @@ from divergia._core.display import describe
 from divergia._core.progress import progress
 from divergia._core.results import Result, missed
 from divergia._core.threads import serial_blas
-from divergia._core.validation import as_count, as_floats, as_number, check_finite
+from divergia._core.validation import as_count, as_number, check_finite
 from divergia.transport.barycenters.ascent import Ascent
 from divergia.transport.barycenters.debiased import remove_bias, self_kernel, self_values
 from divergia.transport.barycenters.dual import NEGLIGIBLE, Dual, Histograms
-from divergia.transport.inputs import ROOT_EPSILON, as_weights
+from divergia.transport.inputs import ROOT_EPSILON, as_weights, floats_if_room
 from divergia.transport.labels import aligned, index_of, on_vector
 from divergia.transport.matrices import Stored
 from divergia.transport.problem import survey
@@ -169,7 +169,7 @@ def _gather(
     histograms: Array, cost: Array, weights: Array
 ) -> tuple[Floats, Floats, Floats, float, Any]:
     """Return the histograms that count, at unit mass; the cost; weights; the total; the labels."""
-    matrix, shape = as_floats(cost, "cost"), as_floats(histograms, "histograms").shape
+    matrix, shape = floats_if_room(cost, "cost"), floats_if_room(histograms, "histograms").shape
     if matrix.ndim != 2 or not matrix.size:
         raise ValueError(f"cost must be a non-empty matrix, but has shape {matrix.shape}")
     if len(shape) != 2 or not shape[0]:

@@ -68,7 +68,7 @@ def solve_dual(
         error = float(tracks["error"].max())
         report(error=error)
         if not todo.any():
-            return _finish(problem, point, tracks, columns)
+            return _finish(problem, point, tracks, columns, tol)
         if not stepping.any():
             continue
         if softness:
@@ -110,15 +110,20 @@ def _begin(
     return tracks, np.zeros(problem.b.shape)
 
 
-def _finish(problem: Problem, point: Balance, tracks: np.ndarray, columns: Floats) -> Solution:
+def _finish(
+    problem: Problem, point: Balance, tracks: np.ndarray, columns: Floats, tol: float
+) -> Solution:
     strength = tracks["reg"] * np.exp(tracks["lift"])
     offset = np.vecdot(point["floor"], point["mass"])
     linear, gap = tracks["linear"] + offset, tracks["gap"]
     value, penalty = problem.objective(linear, tracks["penalty"], point["mass"], columns)
+    converged = tracks["converged"] > 0
     if problem.softness:
         # A row with nowhere to go has f = inf, which the passes leave out.
         stranded = np.vecdot(problem.a, point["degree"] == 0) / problem.softness
         gap = value - tracks["dual"] - stranded
+        # The loop only estimated this, and a stiff penalty magnifies the margins' rounding.
+        converged &= np.abs(gap) <= tol * np.maximum(tracks["span"] + problem.reg, np.abs(value))
     f, g, q = point["f"] + point["floor"], point.g, problem.regulariser.q
     if q < 1:
         # At a light bin the slack is below the potentials' rounding, and must stay positive.
@@ -137,5 +142,5 @@ def _finish(problem: Problem, point: Balance, tracks: np.ndarray, columns: Float
         gap=gap,
         error=tracks["error"],
         n_iter=tracks["n_iter"].astype(int),
-        converged=tracks["converged"] > 0,
+        converged=converged,
     )

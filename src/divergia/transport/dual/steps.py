@@ -80,13 +80,14 @@ def judge(
         strength = track["reg"] * np.exp(track["lift"])
         temperature = q * strength
 
-        dual = noise = mass = moment = linear = error = degree = explained = 0.0
+        dual = noise = mass = moment = linear = error = degree = explained = strain = 0.0
         for index in range(problem * n, (problem + 1) * n):
             row = rows[index]
             if row["degree"] > 0:
                 worth = row["weight"] * box_cox(np, row["f"], -softness)
                 dual, noise = dual + worth, noise + abs(worth)
-                error += abs(row["weight"] - softness * worth - row["mass"])
+                miss = abs(row["weight"] - softness * worth - row["mass"])
+                error, strain = error + miss, strain + _strain(miss, row["mass"])
                 mass, moment = mass + row["mass"], moment + row["moment"]
                 linear, degree = linear + row["linear"], degree + row["degree"]
                 explained += row["mass"] * (row["mass"] / row["degree"])
@@ -96,6 +97,7 @@ def judge(
             residual = column[RESIDUAL, j] = _target(weights[j], x[j], softness) - found[j]
             dual, noise, error = dual + worth, noise + abs(worth), error + abs(residual)
             slope, imbalance = slope + residual * column[STEP, j], imbalance + residual * x[j]
+            strain += _strain(abs(residual), found[j])
             even &= abs(residual) <= 1e3 * tol * found[j]
         error /= mass + 1e-300
         power = max(mass + bend * moment, 1e-300)
@@ -130,7 +132,9 @@ def judge(
 
         track["objective"], track["slope"] = dual, 0.0
         track["dual"], track["linear"], track["penalty"] = dual, linear, penalty
-        track["gap"] = -imbalance if softness > 0 else linear + track["reg"] * penalty - dual
+        track["gap"] = linear + track["reg"] * penalty - dual
+        if softness > 0:
+            track["gap"] = abs(imbalance) + strain / softness
         track["error"] = error
         final = track["reg"] == track["goal"]
         scale = gap_scale(track["span"], track["goal"], noise, dual)
@@ -142,7 +146,8 @@ def judge(
             todo[problem] = False
             continue
         remaining = error + abs(mismatch)
-        tolerances[problem] = max(0.01 * tol, 1e-15, min(1e-3, 0.03 * remaining * remaining))
+        finest = min(tol, np.sqrt(tol * scale * softness)) if softness > 0 else tol
+        tolerances[problem] = max(0.01 * finest, 1e-15, min(1e-3, 0.03 * remaining * remaining))
 
         degrees = found if bend == 0.0 else sums[problem, 1]
         _damp(column, x, weights, found, degrees, temperature, bend, softness, track, mass / degree)
@@ -161,6 +166,12 @@ def judge(
             track["corner"] = (variance - power / (bend * q)) * (
                 1 + abs(mismatch) / track["radius"]
             )
+
+
+@loop
+def _strain(miss: float, mass: float) -> float:
+    """Estimate the KL divergence of a bin from its target. Over the softness, that is its gap."""
+    return miss * (miss / (2 * mass + miss + 1e-300))
 
 
 @loop

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from divergia._core.arrays import Floats, Indices, read_only
+from divergia._core.compilation import lean_kernel
 from divergia._core.errors import InfeasibleError
 from divergia.transport.exact import simplex
 from divergia.transport.exact.costs import Cost, RowsOf
@@ -78,24 +79,30 @@ def _solve(
         g = np.where(b > 0, g, cost.select(rows, slice(None)).tighten(g)[1])
     if len(rows) < len(a):
         f[a == 0] = cost.select(np.flatnonzero(a == 0), slice(None)).tighten(g)[0]
-    if complete:
-        f, g = centred(f, g, b, scale)
+    if complete and not centre(f, g, read_only(b), scale):
+        raise ValueError(
+            "cost is too large: the plan needs entries so near 1e308 that its potentials "
+            "overflow. Divide the cost by a constant, or forbid pairs with inf"
+        )
     return Vertex(
         rows[vertex.rows], columns[vertex.columns], vertex.masses, f, g, solver.pivots
     ), complete
 
 
-def centred(f: Floats, g: Floats, b: Floats, scale: float | Floats) -> tuple[Floats, Floats]:
-    """Return the potentials in the cost's own units, with g = 0 at the heaviest column."""
-    shift = np.take_along_axis(g, b.argmax(axis=-1, keepdims=True), axis=-1)
-    f, g = f + shift, g - shift
-    most = np.finfo(np.float64).max * scale
-    if (np.abs(f) > most).any() or (np.abs(g) > most).any():
-        raise ValueError(
-            "cost is too large: the plan needs entries so near 1e308 that its potentials "
-            "overflow. Divide the cost by a constant, or forbid pairs with inf"
-        )
-    return f / scale, g / scale
+@lean_kernel
+def centre(f: Floats, g: Floats, b: Floats, scale: float) -> bool:
+    """Put the potentials in the cost's units, with g = 0 at the heaviest column, if they fit."""
+    heaviest, fit = 0, True
+    for j in range(len(b)):
+        heaviest = j if b[j] > b[heaviest] else heaviest
+    shift = g[heaviest]
+    for i in range(len(f)):
+        f[i] = (f[i] + shift) / scale
+        fit &= abs(f[i]) < np.inf
+    for j in range(len(g)):
+        g[j] = (g[j] - shift) / scale
+        fit &= abs(g[j]) < np.inf
+    return fit
 
 
 @dataclass

@@ -5,45 +5,70 @@ from collections.abc import Callable
 import numpy as np
 
 from divergia._core.arrays import Floats, Indices
-from divergia._core.compilation import kernel
+from divergia._core.compilation import lean_kernel
+from divergia._core.scalar import where
+from divergia._core.threads import map_blocks
 from divergia.transport.exact.tree import EPSILON
 from divergia.transport.exact.vertex import Vertex
 
 
 def solve_sorted(
     x: Floats, y: Floats, a: Floats, b: Floats, cost_of: Callable[[Floats, Floats], Floats]
-) -> Vertex:
+) -> tuple[Vertex, Floats]:
     """Match the quantiles of x and y, which is optimal if the cost is convex in x - y.
 
     The plan is a staircase through the sorted cost, and the potentials that are tight all along
-    it are feasible everywhere. `cost_of(xs, ys)` works elementwise. Time is O(n log n).
+    it are feasible everywhere. `cost_of(xs, ys)` works elementwise. Returns the vertex, whose
+    entries include the staircase's empty cells, and their costs.
 
     Examples
     --------
     >>> half = np.array([0.5, 0.5])
     >>> x, y = np.array([0.0, 1.0]), np.array([5.0, 3.0])
-    >>> solve_sorted(x, y, half, half, lambda xs, ys: (xs - ys) ** 2).columns
-    array([1, 0])
+    >>> solve_sorted(x, y, half, half, lambda xs, ys: (xs - ys) ** 2)[0].columns
+    array([1, 0, 0])
     """
-    x_order, y_order = np.argsort(x), np.argsort(y)
-    i, j, masses = _staircase(a[x_order], b[y_order])
-    rows, columns = x_order[i], y_order[j]
-    costs = np.asarray(cost_of(x[rows], y[columns]), np.float64)
-    if not np.isfinite(costs).all():
-        raise ValueError("the cost between sorted points is not finite; rescale the points")
-    # Summing outwards from the largest entry keeps far, light points from swamping the rest.
-    steps, middle = np.diff(costs) * np.diff(i), np.argmax(masses)
-    along = np.concatenate(
-        [-np.cumsum(steps[:middle][::-1])[::-1], [0.0], np.cumsum(steps[middle:])]
-    )
+    sides = (x, a), (y, b)
+
+    def sort(start: int, stop: int) -> list[tuple[Indices, Floats, Floats]]:
+        return [(order := p.argsort(), p[order], w[order]) for p, w in sides[start:stop]]
+
+    blocks = map_blocks(sort, 2, 10.0 * (len(x) + len(y)))
+    (x_order, x, a), (y_order, y, b) = (side for block in blocks for side in block)
+    i, j, masses = _staircase(a, b)
+    costs = cost_of(x[i], y[j])
     f, g = np.empty(len(x)), np.empty(len(y))
-    f[rows] = along
+    _tighten(i, j, costs, int(masses.argmax()), x_order, y_order, f, g)
+    return Vertex(i, j, masses, f, g, 0), costs
+
+
+@lean_kernel
+def _tighten(
+    i: Indices,
+    j: Indices,
+    costs: Floats,
+    middle: int,
+    x_order: Indices,
+    y_order: Indices,
+    f: Floats,
+    g: Floats,
+) -> None:
+    """Make f + g the cost along the staircase, and number its cells as the points were given.
+
+    Summing outwards from the cell `middle` keeps far, light points from swamping the rest.
+    """
+    for stop, step in (len(i), 1), (-1, -1):
+        along = f[x_order[i[middle]]] = 0.0
+        for cell in range(middle + step, stop, step):
+            along += where(i[cell] != i[cell - step], costs[cell] - costs[cell - step], 0.0)
+            f[x_order[i[cell]]] = along
     # A column's potential comes from its cheapest cell, which carries the least rounding.
-    least = np.minimum.reduceat(costs, np.flatnonzero(np.diff(j, prepend=-1)))
-    cheapest = costs == least[j]
-    g[columns[cheapest]] = (costs - along)[cheapest]
-    used = masses > 0
-    return Vertex(rows[used], columns[used], masses[used], f, g, 0)
+    column, least, potential = -1, np.inf, 0.0
+    for cell in range(len(i)):
+        row, cheapest = x_order[i[cell]], (j[cell] != column) | (costs[cell] <= least)
+        column, least = j[cell], where(cheapest, costs[cell], least)
+        potential = g[y_order[column]] = where(cheapest, least - f[row], potential)
+        i[cell], j[cell] = row, y_order[column]
 
 
 def _staircase(a: Floats, b: Floats) -> tuple[Indices, Indices, Floats]:
@@ -61,7 +86,7 @@ def _staircase(a: Floats, b: Floats) -> tuple[Indices, Indices, Floats]:
     return i, j, masses
 
 
-@kernel
+@lean_kernel
 def _climb(
     a: Floats,
     b: Floats,
@@ -82,11 +107,9 @@ def _climb(
         unsent -= amount
         left[column] -= amount
         # A remainder that is only rounding, as of 0.1 + 0.2 - 0.3, must not cross a wide gap.
-        if left[column] <= 4 * EPSILON * b[column]:
-            left[column] = 0.0
-        if unsent <= 4 * EPSILON * a[row]:
-            row += step
-            unsent = a[row]
-        else:
-            column += step
+        left[column] = where(left[column] <= 4 * EPSILON * b[column], 0.0, left[column])
+        # Which side runs out first cannot be predicted, so nothing branches on it.
+        emptied = unsent <= 4 * EPSILON * a[row]
+        unsent = where(emptied, a[row + step], unsent)
+        row, column = row + step * emptied, column + step * (1 - emptied)
     return column

@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
 
 from divergia._core.arrays import Floats, Indices
-from divergia._core.compilation import formula, kernel
+from divergia._core.compilation import formula, instruction, kernel
 from divergia._core.scalar import running_max, running_min, where
 from divergia.transport.exact.tree import Nodes, Tree
 
@@ -49,7 +48,7 @@ def empty_candidates(n_nodes: int) -> Candidates:
     )
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _tagged(context: Any, value: Any, index: Any) -> Any:
     """Put an index in the low bits of a float, so that a plain minimum finds both at once."""
 
@@ -61,7 +60,7 @@ def _tagged(context: Any, value: Any, index: Any) -> Any:
     return types.float64(types.float64, types.int64), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _tag(context: Any, key: Any) -> Any:
     def emit(target: Any, builder: Any, _: Any, args: Any) -> Any:
         integer = target.get_value_type(types.int64)
