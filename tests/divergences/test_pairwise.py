@@ -131,3 +131,13 @@ def test_importing_loads_no_heavy_library():
     heavy = "{'torch', 'pandas', 'sklearn', 'scipy.linalg', 'scipy.special'}"
     script = f"import sys, divergia.divergences; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_large_stacks_broadcast_as_small_ones_do(divergence, draw):
+    X, Y = draw(divergence, 200), draw(divergence, 180)
+    table = divergence(X[:, None], Y)
+    np.testing.assert_allclose(table, [divergence(x, Y) for x in X], rtol=1e-13)
+    many = np.concatenate([X] * 180)
+    np.testing.assert_allclose(divergence(many, Y[0]), np.tile(table[:, 0], 180), rtol=1e-13)
+    paired = divergence(many, Y.repeat(200, axis=0))
+    np.testing.assert_allclose(paired, table.T.ravel(), rtol=1e-13)

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import divergia.divergences as dv
+from divergia.divergences.cholesky import cholesky, inverse_root
 
 SHARES = {
     dv.LogDet(): lambda x: x - 1 - mp.log(x),
@@ -79,3 +80,23 @@ def test_a_covariance_of_too_few_samples_is_refused():
         samples = np.random.default_rng(seed).normal(size=(10, 9))
         with pytest.raises(ValueError, match="rank 9 of 10"):
             dv.LogDet()(samples @ samples.T, np.eye(10))
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 16, 17])
+def test_factors_agree_with_lapack(size):
+    samples = np.random.default_rng(size).normal(size=(3, 15, size, 2 * size + 1))
+    matrices = samples @ samples.mT
+    root = np.linalg.cholesky(matrices)
+    np.testing.assert_allclose(cholesky(matrices), root, atol=1e-13)
+    np.testing.assert_allclose(inverse_root(matrices), np.linalg.inv(root), atol=1e-13)
+    matrices[2, 14, -1, -1] = -1
+    with pytest.raises(np.linalg.LinAlgError):
+        cholesky(matrices)
+
+
+@pytest.mark.parametrize("name", ["stein", "affine-invariant", "log-det"])
+def test_a_value_does_not_depend_on_the_rest_of_its_stack(name):
+    samples = np.random.default_rng(0).normal(size=(70, 4, 9))
+    X = samples @ samples.mT * np.geomspace(1, 1e6, 70)[:, None, None]
+    divergence = dv.as_divergence(name)
+    assert divergence(X, X[0]).tolist() == [divergence(x, X[0]) for x in X]

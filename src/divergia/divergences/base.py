@@ -1,6 +1,5 @@
 """What every divergence is: a checked call, an unchecked one, and a pairwise matrix."""
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -15,10 +14,9 @@ from divergia._core.arrays import (
     is_tensor,
     namespace,
 )
-from divergia._core.threads import map_blocks
 from divergia.divergences.domains import REAL, Domain
-from divergia.divergences.kernels import apply_term
-from divergia.divergences.pairs import CHUNK_ENTRIES, Pairs, listed_pairs, pair_cost
+from divergia.divergences.kernels import common_shape, sum_term
+from divergia.divergences.pairs import CHUNK_ENTRIES, KERNEL_ENTRIES, Pairs, in_runs
 from divergia.divergences.screening import Factorization, ScreenedPairs, too_close
 from divergia.divergences.terms import Term
 
@@ -160,7 +158,7 @@ class Divergence(ABC):
     def _check_stacks(self, p: Array, q: Array) -> None:
         self._check_match(p, q, "p", "q")
         try:
-            np.broadcast_shapes(p.shape, q.shape)
+            common_shape(p, q)
         except ValueError:
             raise ValueError(
                 f"the shapes of p and q, {tuple(p.shape)} and {tuple(q.shape)}, do not "
@@ -183,6 +181,9 @@ class ClosedForm(Divergence):
     Autograd uses the second, since tracing the first is slow, and wrong at zeros.
     """
 
+    # How many entries `_values` is given at a time, so that its temporaries stay in the cache.
+    _entries_at_once = CHUNK_ENTRIES
+
     @abstractmethod
     def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
         """Return D(p : q) for stacks of points that broadcast."""
@@ -202,22 +203,7 @@ class ClosedForm(Divergence):
             from divergia.divergences.autograd import differentiable_values
 
             return differentiable_values(self, p, q)
-        shape = np.broadcast_shapes(p.shape, q.shape)
-        stack, point = shape[: -self.domain.ndim], shape[-self.domain.ndim :]
-        if math.prod(shape) <= CHUNK_ENTRIES + math.prod(point):
-            return self._numpy_values(p, q)
-        # Broadcasting indices, not points, keeps the memory to that of the answer.
-        X, Y = p.reshape(-1, *point), q.reshape(-1, *point)
-        rows, columns = (
-            np.broadcast_to(np.arange(len(flat)).reshape(given.shape[: -len(point)]), stack).ravel()
-            for flat, given in ((X, p), (Y, q))
-        )
-
-        def block(start: int, stop: int) -> Array:
-            return listed_pairs(self._numpy_values, X, Y, rows[start:stop], columns[start:stop])
-
-        blocks = map_blocks(block, len(rows), pair_cost(point))
-        return np.concatenate(blocks).reshape(stack)
+        return in_runs(self._numpy_values, p, q, self.domain.ndim, self._entries_at_once)
 
     def _numpy_values(self, p: Floats, q: Floats) -> Array:
         # Infinity is an answer, and the branch that `where` discards may be undefined.
@@ -228,10 +214,12 @@ class ClosedForm(Divergence):
 class Separable(ClosedForm):
     """A sum over coordinates of one term, which a kernel of any driver can take and inline."""
 
+    _entries_at_once = KERNEL_ENTRIES
+
     @property
     @abstractmethod
     def term(self) -> Term:
         """One coordinate's share. In a kernel, call `term_value(term, scalar, p, q)`."""
 
     def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
-        return apply_term(self.term, p, q).sum(-1)
+        return sum_term(self.term, p, q)

@@ -36,6 +36,12 @@ def _named_domain(name: str) -> Domain:
     return _DOMAINS[name]
 
 
+def check_functions(**functions: object) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise ValueError(f"{name} must be a function, got {function!r}")
+
+
 @np.errstate(all="ignore")
 def _apply_checked(function: Map, label: str, points: Array, ndim: int) -> Array:
     """Apply a user's function to a stack, refusing one that mixes the points of a stack."""
@@ -90,6 +96,8 @@ class Bregman(BregmanDivergence):
         grad_inverse: Map | None = None,
         domain: str = "real",
     ) -> None:
+        optional = {"hess": hess, "grad_inverse": grad_inverse}
+        check_functions(F=F, grad=grad, **{k: f for k, f in optional.items() if f is not None})
         self._F, self._grad, self._hess, self._grad_inverse = F, grad, hess, grad_inverse
         self._domain = _named_domain(domain)
 
@@ -241,6 +249,7 @@ class Curved(Divergence):
     embedding: Map
 
     def __post_init__(self) -> None:
+        check_functions(embedding=self.embedding)
         object.__setattr__(self, "base", as_divergence(self.base))
 
     @property
@@ -297,6 +306,7 @@ class Representational(Curved, DuallyFlat):
     def __init__(
         self, base: BregmanDivergence | str, R: Map, inverse: Map, *, domain: str = "real"
     ) -> None:
+        check_functions(R=R, inverse=inverse)
         super().__init__(as_divergence(base), R)
         if not isinstance(self.base, BregmanDivergence):
             raise ValueError(f"base must be a Bregman divergence, got {base!r}; Curved takes any")

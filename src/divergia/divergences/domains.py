@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from divergia._core.arrays import Array, is_single_precision, is_tensor, to_numpy
-from divergia._core.validation import as_floats, check_finite, check_nonnegative
+from divergia._core.arrays import Array, is_remote, is_single_precision, is_tensor, to_numpy
+from divergia._core.validation import as_floats, check_finite, check_memory, check_nonnegative
+
+_INFINITY_BITS = np.float64(np.inf).view(np.uint64)
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Domain:
         """Return `value` in float64, as a tensor if it is one, or say which point is at fault."""
         if is_tensor(value) and value.is_complex():
             raise ValueError(f"{name} must be an array of real numbers, got {value.dtype}")
+        if isinstance(value, np.ndarray) and (value.dtype != np.float64 or 0 in value.strides):
+            # It may be far larger in float64, written out, than the memory that it holds now.
+            check_memory(8.0 * value.size, f"{name} in float64", "pass a part of it at a time")
         points = value.double() if is_tensor(value) else as_floats(value, name)
         self.check_shape(points.shape, name)
         precision = np.finfo(np.float32 if is_single_precision(value) else np.float64)
@@ -48,18 +53,23 @@ def first_fault(faulty: Array, name: str) -> tuple[tuple[int, ...], str]:
 
 
 def _check_real(points: Array, name: str, tolerance: float) -> None:
-    check_finite(points, name)
+    if is_tensor(points) or not np.isfinite(points).all():
+        check_finite(points, name)
 
 
 def _check_cone(points: Array, name: str, tolerance: float) -> None:
-    # Two reductions, through which a NaN comes too, are quicker than the search for a fault.
-    if 0 not in points.shape and not (points.min() >= 0 and points.max() < np.inf):
+    if is_remote(points):
+        return check_nonnegative(points, name)
+    # As integers, the floats from 0 up to infinity come before NaN and all the negative ones.
+    entries = to_numpy(points)
+    if entries.dtype != np.float64 or entries.view(np.uint64).max(initial=0) >= _INFINITY_BITS:
         check_nonnegative(points, name)
 
 
 def _check_simplex(points: Array, name: str, tolerance: float) -> None:
     _check_cone(points, name, tolerance)
-    totals = points.sum(-1)
+    # NumPy's own sum is slow on short rows, and warns of overflow.
+    totals = points.sum(-1) if is_tensor(points) else np.einsum("...i->...", points)
     faulty = abs(totals - 1) > tolerance
     if faulty.any():
         place, point = first_fault(faulty, name)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from divergia._core.arrays import Array, Namespace, is_tensor, namespace
-from divergia._core.validation import as_floats, check_choice
+from divergia._core.validation import as_floats, check_choice, check_memory
 from divergia.divergences.base import ClosedForm, Divergence
 from divergia.divergences.domains import CONE, REAL, Domain
 from divergia.divergences.screening import EPSILON, Factorization, Factors
@@ -92,6 +92,7 @@ class BregmanDivergence(ClosedForm, DuallyFlat):
         x = as_operand(x, "x")
         xp, ndim = namespace(x), self.domain.ndim
         stack, point = tuple(x.shape[:-ndim]), tuple(x.shape[-ndim:])
+        check_memory(24.0 * math.prod(stack + point + point), "the Hessian", "use hess_product")
         basis = xp.eye(math.prod(point), dtype=x.dtype, device=x.device).reshape(point + point)
         return self.hess_product(
             *xp.broadcast_arrays(x.reshape(stack + (1,) * ndim + point), basis)
@@ -137,6 +138,10 @@ class BregmanDivergence(ClosedForm, DuallyFlat):
     def inner(self, x: Array, eta: Array) -> Array:
         """Return <x, eta>, in which 0 times infinity is 0."""
         xp = namespace(x)
+        if type(x) is type(eta) is np.ndarray and x.shape == eta.shape and self.domain.ndim == 1:
+            plain = np.einsum("...i,...i->...", x, eta)
+            if not np.isnan(plain).any():
+                return plain
         return self._total(x * xp.where((x == 0) & xp.isinf(eta), 0.0, eta))
 
     @property

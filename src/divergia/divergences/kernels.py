@@ -1,4 +1,4 @@
-"""The loops that apply any term: entry by entry, or to all pairs of two sets."""
+"""The loops that apply any term: entry by entry, row by row, or to all pairs of two sets."""
 
 import math
 import sys
@@ -7,7 +7,7 @@ import numpy as np
 
 from divergia._core import scalar
 from divergia._core.arrays import Array, Floats, is_tensor, namespace, read_only, to_numpy
-from divergia._core.compilation import kernel
+from divergia._core.compilation import kernel, loop
 from divergia._core.threads import map_blocks
 from divergia.divergences.terms import Term, term_value
 
@@ -25,30 +25,74 @@ def apply_term(term: Term, p: Array, q: Array) -> Array:
         if traced or p.device.type != "cpu":
             return term.value(namespace(p), p, q)
         return torch.from_numpy(apply_term(term, to_numpy(p), to_numpy(q)))
-    shape = np.broadcast_shapes(p.shape, q.shape)
-    out = np.empty(shape)
-    if out.size == 0:
-        return out
-    if q.shape == shape[-1:]:
-        # One vector against many: repeat it just enough to fill a tile.
-        q = np.tile(q, math.ceil(_TILE / q.size))
-    else:
-        q = np.broadcast_to(q, shape)
-    operands = read_only(np.broadcast_to(p, shape)).ravel(), read_only(q).ravel(), out.ravel()
-    map_blocks(_apply, out.size, TERM_COST, term, *operands)
+    out = np.empty(common_shape(p, q))
+    if out.size:
+        operands = _entries(p, out.shape), _entries(q, out.shape), out.ravel()
+        map_blocks(_apply, out.size, TERM_COST, term, *operands)
     return out
+
+
+def sum_term(term: Term, p: Array, q: Array) -> Array:
+    """Return `apply_term` summed over the last axis, with no array of terms in between."""
+    if is_tensor(p):
+        return apply_term(term, p, q).sum(-1)
+    shape = common_shape(p, q)
+    out = np.empty(shape[:-1])
+    if out.size:
+        operands = _entries(p, shape), _entries(q, shape), shape[-1], out.ravel()
+        map_blocks(_sum, out.size, shape[-1] * TERM_COST, term, *operands)
+    return out[()]
+
+
+def common_shape(p: Array, q: Array) -> tuple[int, ...]:
+    """Return the shape to which two arrays broadcast, sooner than NumPy in the usual cases."""
+    shape: tuple[int, ...] = p.shape
+    return shape if q.shape in (shape, shape[-1:]) else np.broadcast_shapes(shape, q.shape)
+
+
+def _entries(points: Floats, shape: tuple[int, ...]) -> Floats:
+    """Flatten points for a kernel that reads them cyclically."""
+    if points.shape == shape:
+        return read_only(points).ravel()
+    if points.size == shape[-1] and points.shape[-1:] == shape[-1:]:
+        # One vector against many: repeat it just enough to fill a tile.
+        points = points.reshape(1, -1).repeat(math.ceil(_TILE / points.size), axis=0)
+        return read_only(points).ravel()
+    return read_only(np.broadcast_to(points, shape)).ravel()
 
 
 @kernel
 def _apply(start: int, stop: int, term: Term, p: Floats, q: Floats, out: Floats) -> None:
-    """Fill out[start:stop], reading `q` cyclically."""
+    """Fill out[start:stop], reading `p` and `q` cyclically."""
     while start < stop:
-        phase = start % len(q)
-        count = min(stop - start, len(q) - phase)
-        firsts, seconds, results = p[start:], q[phase:], out[start:]
+        firsts, seconds, results = p[start % len(p) :], q[start % len(q) :], out[start:]
+        count = min(stop - start, len(firsts), len(seconds))
         for k in range(count):
             results[k] = term_value(term, scalar, firsts[k], seconds[k])
         start += count
+
+
+@kernel
+def _sum(start: int, stop: int, term: Term, p: Floats, q: Floats, size: int, out: Floats) -> None:
+    """Fill out[start:stop]. A tile of several points lets short ones fill the vector registers."""
+    shares = np.empty(size + _TILE)
+    while start < stop:
+        firsts, seconds = p[start * size % len(p) :], q[start * size % len(q) :]
+        count = min(stop - start, min(len(shares), len(firsts), len(seconds)) // size)
+        for k in range(count * size):
+            shares[k] = term_value(term, scalar, firsts[k], seconds[k])
+        _sum_runs(shares, size, count, out[start:])
+        start += count
+
+
+@loop
+def _sum_runs(shares: Floats, size: int, count: int, sums: Floats) -> None:
+    for i in range(count):
+        # An unsigned index spares the test for a negative one, which stops vectorisation.
+        total, first = 0.0, np.uintp(i * size)
+        for k in range(size):
+            total += shares[first + np.uintp(k)]
+        sums[i] = total
 
 
 @kernel
@@ -93,12 +137,10 @@ def expand_about(
     The points are the term's first argument if `side` is 0, and else its second.
     """
     if is_tensor(points):
-        shares = apply_term(term, *((center, points) if side else (points, center)))
-        return shares.sum(-1), weights * apply_term(chart, points, center)
+        sums = sum_term(term, *((center, points) if side else (points, center)))
+        return sums, weights * apply_term(chart, points, center)
     sums, vectors = np.empty(len(points)), np.empty(points.shape)
-    # A tile of several points lets short ones fill the vector registers too.
-    repeats = math.ceil(_TILE / len(center))
-    operands = read_only(points).ravel(), np.tile(center, repeats), np.tile(weights, repeats)
+    operands = (_entries(entries, points.shape) for entries in (points, center, weights))
     cost = 2 * TERM_COST * len(center)
     map_blocks(_expand, len(points), cost, term, chart, side, *operands, sums, vectors.ravel())
     return sums, vectors
@@ -126,10 +168,6 @@ def _expand(
             x, center = tile[k], centers[k]
             p, q = scalar.where(side == 0, x, center), scalar.where(side == 0, center, x)
             out[k] = term_value(term, scalar, p, q)
-        for i in range(count):
-            shares, total = out[i * size :], 0.0
-            for k in range(size):
-                total += shares[k]
-            sums[first + i] = total
+        _sum_runs(out, size, count, sums[first:])
         for k in range(count * size):
             out[k] = weights[k] * term_value(chart, scalar, tile[k], centers[k])

@@ -15,6 +15,7 @@ _Law = tuple[str, Floats, Floats]
 _STEP = 1e-5
 
 
+@np.errstate(all="ignore")
 def check_laws(divergence: Divergence | str, points: Array, *, tol: float = 1e-6) -> None:
     """Raise an AssertionError that names the first law broken on these sample points.
 
@@ -42,6 +43,8 @@ def check_laws(divergence: Divergence | str, points: Array, *, tol: float = 1e-6
     X = to_numpy(divergence.validate(points, "points"))
     if X.ndim != divergence.domain.ndim + 1 or len(X) < 2 or len(np.unique(X, axis=0)) < len(X):
         raise ValueError("points must be a stack of two or more distinct points")
+    if abs(X).max() > 1e150:
+        raise ValueError("points must be of moderate size, or the laws overflow")
     for law, found, expected in _laws(divergence, X):
         errors = abs(found - expected).reshape(len(X), -1).max(axis=1)
         allowed = tol * max(abs(found).max(), abs(expected).max())

@@ -9,7 +9,7 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, Indices, is_tensor, namespace, read_only
 from divergia._core.threads import map_blocks, serial_blas
 from divergia._core.validation import check_memory
-from divergia.divergences.kernels import TERM_COST, scan
+from divergia.divergences.kernels import TERM_COST, common_shape, scan
 from divergia.divergences.terms import Term
 
 Evaluate = Callable[[Array, Array], Array]
@@ -17,6 +17,8 @@ Evaluate = Callable[[Array, Array], Array]
 # Entries gathered at once: few enough for the cache on a CPU, enough to hide torch's overhead.
 CHUNK_ENTRIES = 1 << 15
 TENSOR_CHUNK_ENTRIES = 1 << 20
+# A kernel makes no temporaries, so it may take more.
+KERNEL_ENTRIES = 1 << 18
 # A strip is tall enough for a matrix product to run at speed, and short enough to stay in cache.
 _STRIP_ROWS = 128
 _STRIP_ENTRIES = 1 << 22
@@ -39,6 +41,39 @@ def listed_pairs(evaluate: Evaluate, X: Array, Y: Array, rows: Array, columns: A
         chunk = slice(start, start + step)
         values[chunk] = evaluate(X[rows[chunk]], Y[columns[chunk]])
     return values
+
+
+def in_runs(evaluate: Evaluate, p: Floats, q: Floats, ndim: int, entries: int) -> Array:
+    """Return evaluate(p, q) for stacks that broadcast, so many entries at a time on all threads."""
+    shape = common_shape(p, q)
+    stack, point = shape[:-ndim], shape[-ndim:]
+    count, step = math.prod(stack), math.ceil(entries / math.prod(point))
+    if count <= step:
+        return evaluate(p, q)
+    check_memory(8.0 * count, f"an answer of shape {stack}", "compare fewer points at a time")
+    out, firsts, seconds = np.empty(count), _reader(p, stack, point), _reader(q, stack, point)
+
+    def fill(start: int, stop: int) -> None:
+        for first in range(start, stop, step):
+            run = slice(first, min(stop, first + step))
+            out[run] = evaluate(firsts(run), seconds(run))
+
+    with serial_blas():
+        map_blocks(fill, count, pair_cost(point))
+    return out.reshape(stack)
+
+
+def _reader(
+    points: Floats, stack: tuple[int, ...], point: tuple[int, ...]
+) -> Callable[[slice], Array]:
+    """Return a function that gives any run of the points, as they broadcast to `stack`."""
+    count = points.size // math.prod(point)
+    if count == 1:
+        return lambda run: points.reshape(point)
+    if count == math.prod(stack):
+        return points.reshape(count, *point).__getitem__
+    spread = np.broadcast_to(points, stack + point)
+    return lambda run: spread[np.unravel_index(np.arange(run.start, run.stop), stack)]
 
 
 class Pairs:
@@ -74,6 +109,7 @@ class Pairs:
             raise ValueError(f"rows and columns must be slices with no step, got {rows}, {columns}")
         shape = (len(down), len(across))
         if out is None:
+            check_memory(8.0 * math.prod(shape), "this block", "ask for fewer rows at a time")
             out = np.empty(shape)
         elif out.shape != shape or out.dtype != np.float64 or not out.flags.c_contiguous:
             raise ValueError(f"out must be a C-contiguous float64 array of shape {shape}")

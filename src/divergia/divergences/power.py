@@ -7,19 +7,35 @@ from functools import cached_property
 
 import numpy as np
 
-from divergia._core.arrays import Array, Namespace, namespace
+from divergia._core.arrays import Array, Namespace, is_tensor, namespace
 from divergia._core.validation import as_number, check_choice
 from divergia.deformed import box_cox, box_cox_inverse
 from divergia.divergences.alpha_generator import AlphaGenerator
 from divergia.divergences.base import Separable, Surrogate
 from divergia.divergences.domains import CONE, Domain
 from divergia.divergences.flat import SIDES, BregmanDivergence, DuallyFlat, as_operand, mean_point
-from divergia.divergences.kernels import apply_term, expand_about
+from divergia.divergences.kernels import apply_term, expand_about, sum_term
 from divergia.divergences.screening import Factorization, Factors, too_close
-from divergia.divergences.terms import PowerTerm, power_term, ratio_term
+from divergia.divergences.terms import (
+    HellingerTerm,
+    KLTerm,
+    PowerTerm,
+    Term,
+    power_term,
+    ratio_term,
+)
 
 # x**e / e drowns in its constant as e nears 0; (x**e - 1) / e does so for tiny or huge x.
 _NEAR_LOGARITHM = 0.01
+_LARGEST_ORDER = 1e12
+
+
+def as_order(value: float, name: str, above: float | None = None) -> float:
+    """Check a family's parameter. The two orders of a huge one would no longer differ by 1."""
+    order = as_number(value, name, above=above)
+    if abs(order) > _LARGEST_ORDER:
+        raise ValueError(f"{name} must be at most {_LARGEST_ORDER:g} in magnitude, got {order:g}")
+    return order
 
 
 @np.errstate(all="ignore")
@@ -69,6 +85,13 @@ class PowerDivergence(Separable, DuallyFlat):
         check_choice(side, "side", SIDES)
         power = self.powers[SIDES.index(side)]
         return _power_map_inverse(as_operand(coordinates, "coordinates"), power)
+
+    def _quickest_term(self, points: Array) -> Term:
+        """Return `term`, or a special form of it that suits a kernel better."""
+        return self.term
+
+    def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
+        return sum_term(self._quickest_term(p), p, q)
 
     def _gradients(self, xp: Namespace, p: Array, q: Array) -> tuple[Array, Array]:
         s, t = self.powers
@@ -139,7 +162,8 @@ class PowerDivergence(Separable, DuallyFlat):
         # Sharing the centre's power equally keeps the bound by the two norms tight.
         weights = namespace(center).where(center > 0, center, 1.0) ** (sum(self.powers) / 2)
         weights, chart = weights * math.sqrt(self.term.scale), ratio_term(self.powers[side])
-        return Factors.unmarked(*expand_about(center, points, side, self.term, chart, weights))
+        term = self._quickest_term(points)
+        return Factors.unmarked(*expand_about(center, points, side, term, chart, weights))
 
     def _noise(self, xp: Namespace, X: Array, Y: Array) -> float:
         """Bound the rounding of powers taken through logarithms, in units of epsilon."""
@@ -195,7 +219,7 @@ class Alpha(AlphaFamily):
     alpha: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "alpha", as_number(self.alpha, "alpha"))
+        object.__setattr__(self, "alpha", as_order(self.alpha, "alpha"))
 
     @property
     def powers(self) -> tuple[float, float]:
@@ -217,7 +241,7 @@ class Tsallis(AlphaFamily):
     q: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "q", as_number(self.q, "q", above=0))
+        object.__setattr__(self, "q", as_order(self.q, "q", above=0))
 
     @property
     def powers(self) -> tuple[float, float]:
@@ -248,6 +272,9 @@ class Hellinger(AlphaFamily):
     def _scale(self) -> float:
         return 0.25
 
+    def _quickest_term(self, points: Array) -> Term:
+        return self.term if is_tensor(points) else HellingerTerm()
+
 
 @dataclass(frozen=True)
 class Beta(PowerDivergence, BregmanDivergence):
@@ -268,7 +295,7 @@ class Beta(PowerDivergence, BregmanDivergence):
     beta: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "beta", as_number(self.beta, "beta"))
+        object.__setattr__(self, "beta", as_order(self.beta, "beta"))
 
     @property
     def powers(self) -> tuple[float, float]:
@@ -314,6 +341,9 @@ class KL(Beta):
     """
 
     beta: float = field(default=1.0, init=False, repr=False)
+
+    def _quickest_term(self, points: Array) -> Term:
+        return self.term if is_tensor(points) else KLTerm()
 
 
 @dataclass(frozen=True)

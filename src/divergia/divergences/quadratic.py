@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Namespace, is_tensor
+from divergia._core.arrays import Array, Floats, Namespace, is_tensor, namespace
 from divergia.divergences.base import Separable
 from divergia.divergences.flat import BregmanDivergence, as_operand, mean_point
 from divergia.divergences.pairs import Pairs, ScannedPairs
@@ -55,11 +55,6 @@ class SquaredEuclidean(Separable, BregmanDivergence):
 
     def hess_solve(self, x: Array, v: Array) -> Array:
         return v / 2
-
-    def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
-        # Too cheap to be worth compiling.
-        difference = p - q
-        return xp.vecdot(difference, difference)
 
     def factorize(self, X: Array, Y: Array) -> Factorization:
         center = mean_point(X, Y)
@@ -123,7 +118,8 @@ class Mahalanobis(BregmanDivergence):
         return points
 
     def F(self, x: Array) -> Array:
-        return (_times(as_operand(x, "x"), self._root) ** 2).sum(-1)
+        white = _times(as_operand(x, "x"), self._root)
+        return namespace(white).vecdot(white, white)
 
     def grad(self, x: Array) -> Array:
         return 2 * _times(as_operand(x, "x"), self.precision)

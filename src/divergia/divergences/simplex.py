@@ -8,16 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Namespace, namespace
-from divergia._core.validation import as_number
 from divergia.deformed import box_cox, box_cox_inverse, log_ratio
 from divergia.divergences.base import ClosedForm, Surrogate
 from divergia.divergences.domains import SIMPLEX, Domain
-from divergia.divergences.pairs import Pairs
-from divergia.divergences.power import AlphaFamily, Hellinger, Tsallis
+from divergia.divergences.pairs import KERNEL_ENTRIES, Pairs
+from divergia.divergences.power import AlphaFamily, Hellinger, Tsallis, as_order
 
 
 class Linked(ClosedForm):
     """D = link(inner), for an increasing link. So D ranks neighbours as `inner` does."""
+
+    _entries_at_once = KERNEL_ENTRIES
 
     @property
     @abstractmethod
@@ -36,6 +37,10 @@ class Linked(ClosedForm):
     def symmetric(self) -> bool:
         return self.inner.symmetric
 
+    @abstractmethod
+    def _link_in_place(self, values: Floats) -> None:
+        """Do as `link` does, with no temporaries."""
+
     def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
         return self.link(self.inner._values(xp, p, q))
 
@@ -46,11 +51,11 @@ class Linked(ClosedForm):
 class _LinkedPairs(Pairs):
     def __init__(self, divergence: Linked, X: Floats, Y: Floats) -> None:
         super().__init__(divergence.evaluate, X, Y)
-        self._inner, self._link = divergence.inner.pairs(X, Y), divergence.link
+        self._inner, self._link = divergence.inner.pairs(X, Y), divergence._link_in_place
         self.cost = self._inner.cost + 5
 
     def _fill(self, rows: slice, columns: slice, out: Floats) -> None:
-        out[:] = self._link(self._inner.block(rows, columns, out))
+        self._link(self._inner.block(rows, columns, out))
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,11 @@ class FisherRao(Linked):
         # The arccosine of a number near 1 would lose half the digits.
         xp = namespace(values)
         return 4 * xp.asin(xp.sqrt(values / 2))
+
+    def _link_in_place(self, values: Floats) -> None:
+        values *= 0.5
+        np.asin(np.sqrt(values, out=values), out=values)
+        values *= 4
 
     def _link_slope(self, distances: Array) -> Array:
         """Return the derivative of the link. At the kink of p = q, take 0."""
@@ -107,7 +117,7 @@ class Renyi(Linked):
     alpha: float
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "alpha", as_number(self.alpha, "alpha", above=0))
+        object.__setattr__(self, "alpha", as_order(self.alpha, "alpha", above=0))
 
     @cached_property
     def inner(self) -> Tsallis:
@@ -117,6 +127,12 @@ class Renyi(Linked):
     def link(self, values: Array) -> Array:
         """Map Tsallis values to Renyi's. This loses digits as Z nears 0; `evaluate` does not."""
         return box_cox_inverse(namespace(values), values, self.alpha - 1)
+
+    def _link_in_place(self, values: Floats) -> None:
+        if self.alpha != 1:
+            values *= self.alpha - 1
+            np.log1p(np.maximum(values, -1.0, out=values), out=values)
+            values *= 1 / (self.alpha - 1)
 
     def _is_far(self, values: Array) -> Array:
         """Say where Z = 1 + (alpha - 1) Tsallis has cancelled, or may have overflowed."""
@@ -167,15 +183,19 @@ class _RenyiPairs(_LinkedPairs):
     def __init__(self, divergence: Renyi, X: Floats, Y: Floats) -> None:
         super().__init__(divergence, X, Y)
         self._is_far, self._alpha = divergence._is_far, divergence.alpha
-        smallest = min(np.min(points, where=points > 0, initial=1.0) for points in (X, Y))
+        smallest = min(map(_least_positive, (X, Y)))
         # Otherwise no term of Z leaves the range of floats, and an infinite value is truly so.
         self._extreme = math.log(smallest) * max(1.0, self._alpha - 1) < -600
-        self._powers = (X**self._alpha, Y ** (1 - self._alpha)) if self._alpha < 1 else None
+        self._powers = (X**self._alpha, Y ** (1 - self._alpha)) if self._alpha < 1 else (X, Y)
 
     def _fill(self, rows: slice, columns: slice, out: Floats) -> None:
         super()._fill(rows, columns, out)
-        if self._powers is not None and (far := self._is_far(out)).any():
+        if self._alpha < 1 and self._is_far(out.max()):
             log_z = np.log(self._powers[0][rows] @ self._powers[1][columns].T)
-            np.copyto(out, log_z / (self._alpha - 1), where=far)
+            np.copyto(out, log_z / (self._alpha - 1), where=self._is_far(out))
         if self._extreme:
             self._recompute(rows, columns, out, np.flatnonzero(abs(self._alpha - 1) * out > 600))
+
+
+def _least_positive(points: Floats) -> float:
+    return float(points.min(initial=1.0) or np.min(points, where=points > 0, initial=1.0))

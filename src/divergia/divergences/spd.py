@@ -7,18 +7,25 @@ transformed as A X A'. Each starts from X - Y, so close pairs keep their digits.
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, Namespace, namespace
+from divergia._core.arrays import Array, Floats, Namespace, is_tensor, namespace
 from divergia.deformed import exp_excess
 from divergia.divergences.base import ClosedForm
+from divergia.divergences.cholesky import cholesky, inverse_root, is_small
 from divergia.divergences.domains import Domain
 from divergia.divergences.flat import BregmanDivergence, as_operand, mean_point
 from divergia.divergences.pairs import Pairs
 from divergia.divergences.screening import Factorization, Factors
 from divergia.divergences.spd_domain import SPD
-from divergia.divergences.spd_kernel import LARGEST_SIZE, SpectralPairs
+from divergia.divergences.spd_kernel import (
+    LARGEST_SIZE,
+    SpectralPairs,
+    spectral_rule,
+    spectral_sums,
+)
 
 
 def _identity(like: Array) -> Array:
@@ -26,16 +33,13 @@ def _identity(like: Array) -> Array:
 
 
 def _symmetric_part(matrices: Array) -> Array:
-    return matrices / 2 + matrices.mT / 2
+    halves = matrices / 2
+    return halves + halves.mT
 
 
-def _inverse_root(xp: Namespace, matrices: Array) -> Array:
-    return xp.linalg.inv(xp.linalg.cholesky(matrices))
-
-
-def _whitened_difference(xp: Namespace, p: Array, q: Array) -> Array:
+def _whitened_difference(p: Array, q: Array) -> Array:
     """Return a matrix with the singular values |sqrt(lambda) - 1 / sqrt(lambda)|."""
-    return _inverse_root(xp, q) @ (p - q) @ _inverse_root(xp, p).mT
+    return inverse_root(q) @ (p - q) @ inverse_root(p).mT
 
 
 class MatrixDivergence(ClosedForm):
@@ -46,7 +50,10 @@ class MatrixDivergence(ClosedForm):
         return SPD
 
     def validate(self, points: Array, name: str) -> Array:
-        return _symmetric_part(super().validate(points, name))
+        points = super().validate(points, name)
+        # Halving would lose subnormal digits. A tensor's gradient must be made symmetric, though.
+        exact = not is_tensor(points) and np.array_equal(points, points.mT)
+        return points if exact else _symmetric_part(points)
 
 
 @dataclass(frozen=True)
@@ -89,13 +96,13 @@ class LogDet(MatrixDivergence, BregmanDivergence):
     def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
         # For a triangular W with W W' similar to Y^-1 X, the value is a sum of positive terms:
         # the squares below the diagonal, and w - 1 - log(w) for each square w on it.
-        whiten = _inverse_root(xp, q)
+        whiten = inverse_root(q)
         change = whiten @ (p - q) @ whiten.mT
-        close = (self.inner(change, change) < 0.25)[..., None, None]
+        close = (self._total(change * change) < 0.25)[..., None, None]
         change = xp.where(close, change, 0.0)
-        root = whiten @ xp.linalg.cholesky(p)
+        root = whiten @ cholesky(p)
         if close.any():
-            root = xp.where(close, xp.linalg.cholesky(_identity(p) + change), root)
+            root = xp.where(close, cholesky(_identity(p) + change), root)
         below = (xp.tril(root, k=-1) ** 2).sum(-1)
         logs = xp.where(
             close[..., 0],
@@ -112,7 +119,7 @@ class LogDet(MatrixDivergence, BregmanDivergence):
     def _displacements(self, points: Array, center: Array) -> tuple[Array, Array]:
         """Return X - C and C^-1 - X^-1, in the basis that makes the centre C the identity."""
         xp = namespace(points)
-        root = xp.linalg.cholesky(center)
+        root = cholesky(center)
         whiten = xp.linalg.inv(root)
         change = (points - center) @ whiten.mT
         primal, dual = whiten @ change, root.mT @ xp.linalg.solve(points, change)
@@ -120,7 +127,7 @@ class LogDet(MatrixDivergence, BregmanDivergence):
 
     def factorize(self, X: Array, Y: Array) -> Factorization:
         center = mean_point(X, Y)
-        whiten = _inverse_root(namespace(X), center)
+        whiten = inverse_root(center)
         primal = (whiten @ (X - center) @ whiten.mT).reshape(len(X), -1)
         return Factorization(
             Factors.unmarked(self.evaluate(X, center), primal),
@@ -141,28 +148,33 @@ class LogDet(MatrixDivergence, BregmanDivergence):
 class _Spectral(MatrixDivergence):
     """A sum of f(s) over s = |sqrt(lambda) - 1 / sqrt(lambda)|, which makes it symmetric."""
 
+    # f(s) as sum weights log(1 + nodes s**2). The last node must be negligible.
+    _rule: ClassVar[Floats]
+
     @abstractmethod
     def _share(self, xp: Namespace, s: Array) -> Array:
         """Return f(s)."""
-
-    @abstractmethod
-    def _rule(self) -> tuple[Floats, Floats]:
-        """Return falling nodes and weights for which f(s) = sum weights log(1 + nodes s**2).
-
-        The last node must be negligible.
-        """
 
     @property
     def symmetric(self) -> bool:
         return True
 
     def _values(self, xp: Namespace, p: Array, q: Array) -> Array:
-        return self._share(xp, xp.linalg.svdvals(_whitened_difference(xp, p, q))).sum(-1)
+        K = _whitened_difference(p, q)
+        if not is_small(K):
+            return self._sum_shares(xp, K)
+        values = spectral_sums(K.reshape(-1, *K.shape[-2:]), self._rule).reshape(K.shape[:-2])
+        if (failed := ~np.isfinite(values)).any():
+            values[failed] = self._sum_shares(xp, K[failed])
+        return values[()]
+
+    def _sum_shares(self, xp: Namespace, K: Array) -> Array:
+        return self._share(xp, xp.linalg.svdvals(K)).sum(-1)
 
     def pairs(self, X: Floats, Y: Floats) -> Pairs:
         if X.shape[-1] > LARGEST_SIZE:
             return super().pairs(X, Y)
-        return SpectralPairs(self.evaluate, X, Y, *self._rule())
+        return SpectralPairs(self.evaluate, X, Y, self._rule)
 
 
 @dataclass(frozen=True)
@@ -175,17 +187,25 @@ class Stein(_Spectral):
     0.223144
     """
 
+    _rule = spectral_rule(np.array([0.25, 0.0]), np.array([0.5, 0.0]))
+
     def _share(self, xp: Namespace, s: Array) -> Array:
         # The square of a huge s would overflow.
         return xp.where(s < 1e100, xp.log1p(s * s / 4) / 2, xp.log(s / 2))
-
-    def _rule(self) -> tuple[Floats, Floats]:
-        return np.array([0.25, 0.0]), np.array([0.5, 0.0])
 
     def _gradients(self, xp: Namespace, p: Array, q: Array) -> tuple[Array, Array]:
         change = xp.linalg.solve(p + q, p - q) / 2
         slope_p, slope_q = change @ xp.linalg.inv(p), -change @ xp.linalg.inv(q)
         return _symmetric_part(slope_p), _symmetric_part(slope_q)
+
+
+def _trapezoid_rule(step: float) -> Floats:
+    """Write log(lambda)**2 as the integral of log(1 + s**2 / (2 cosh(t / 2))**2) over all t.
+
+    The integrand is analytic for |Im t| < pi, so the rule errs by about exp(-2 pi**2 / step).
+    """
+    t = np.arange(0, 100, step)
+    return spectral_rule((2 * np.cosh(t / 2)) ** -2, np.where(t == 0, step, 2 * step))
 
 
 @dataclass(frozen=True)
@@ -200,19 +220,14 @@ class AffineInvariant(_Spectral):
     9.0
     """
 
+    _rule = _trapezoid_rule(step=0.53)
+
     def _share(self, xp: Namespace, s: Array) -> Array:
         return (2 * xp.asinh(s / 2)) ** 2
 
-    def _rule(self) -> tuple[Floats, Floats]:
-        # f(s) is the integral of log(1 + s**2 / (2 cosh(t / 2))**2) over all t. The integrand is
-        # analytic for |Im t| < pi, so the trapezoid rule errs by about exp(-2 pi**2 / step).
-        step = 0.53
-        t = np.arange(0, 100, step)
-        return (2 * np.cosh(t / 2)) ** -2, np.where(t == 0, step, 2 * step)
-
     def _gradients(self, xp: Namespace, p: Array, q: Array) -> tuple[Array, Array]:
-        whiten_p, whiten_q = _inverse_root(xp, p), _inverse_root(xp, q)
-        left, roots, right = xp.linalg.svd(whiten_q @ xp.linalg.cholesky(p))
+        whiten_p, whiten_q = inverse_root(p), inverse_root(q)
+        left, roots, right = xp.linalg.svd(whiten_q @ cholesky(p))
         logs = 4 * xp.log(roots)[..., None]
         axes_p, axes_q = right @ whiten_p, left.mT @ whiten_q
         return axes_p.mT @ (logs * axes_p), -axes_q.mT @ (logs * axes_q)

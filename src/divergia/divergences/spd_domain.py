@@ -3,16 +3,17 @@
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, to_numpy
-from divergia._core.validation import check_finite
-from divergia.divergences.domains import Domain, first_fault
+from divergia.divergences.cholesky import cholesky
+from divergia.divergences.domains import REAL, Domain, first_fault
 from divergia.divergences.screening import EPSILON
 
 
+@np.errstate(over="ignore")
 def _check_spd(points: Array, name: str, tolerance: float) -> None:
     matrices = to_numpy(points)
     if matrices.shape[-1] != matrices.shape[-2]:
         raise ValueError(f"{name} must hold square matrices, but its shape is {matrices.shape}")
-    check_finite(matrices, name)
+    REAL.check(matrices, name, tolerance)
     # Both tests are relative to the diagonal, so that the units of a variable do not matter.
     diagonal = matrices.diagonal(axis1=-2, axis2=-1)
     scales = np.sqrt(np.where(diagonal == 0, 1.0, abs(diagonal)))
@@ -45,7 +46,7 @@ def _check_spd(points: Array, name: str, tolerance: float) -> None:
 def _smallest_pivot(matrices: Floats, scales: Floats) -> float:
     """Return the least scaled diagonal entry of the Cholesky factors, or 0 if one has none."""
     try:
-        pivots = np.linalg.cholesky(matrices).diagonal(axis1=-2, axis2=-1)
+        pivots = cholesky(matrices).diagonal(axis1=-2, axis2=-1)
     except np.linalg.LinAlgError:
         return 0.0
     return float((pivots / scales).min(initial=1.0))

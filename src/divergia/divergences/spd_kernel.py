@@ -11,8 +11,9 @@ import math
 import numpy as np
 
 from divergia._core import scalar
-from divergia._core.arrays import Floats
-from divergia._core.compilation import kernel, loop
+from divergia._core.arrays import Floats, read_only
+from divergia._core.compilation import formula, kernel, loop
+from divergia.divergences.cholesky import inverse_root
 from divergia.divergences.pairs import Evaluate, Pairs
 
 _LANES = 64
@@ -22,34 +23,49 @@ LARGEST_SIZE = 64
 _RUN = 32
 
 
-class SpectralPairs(Pairs):
-    """Pairs under sum_k weights[k] log det(I + nodes[k] K K'), for falling nodes."""
+def spectral_rule(nodes: Floats, weights: Floats) -> Floats:
+    """Tabulate sum_k weights[k] log det(I + nodes[k] K K'), for falling nodes."""
+    # Small nodes are summed at once, by two terms of the logarithm's series.
+    tails = [np.cumsum((weights * nodes**power)[::-1])[::-1] for power in (1, 2)]
+    return read_only(np.stack([nodes, weights, *tails], axis=1))
 
-    def __init__(
-        self, evaluate: Evaluate, X: Floats, Y: Floats, nodes: Floats, weights: Floats
-    ) -> None:
+
+def spectral_sums(K: Floats, rule: Floats) -> Floats:
+    """Apply a rule to a stack of matrices K. It gives NaN or +inf where one is too large."""
+    size, out = K.shape[-1], np.empty(len(K) + _LANES)
+    lanes, squares, work = (np.empty((k, _LANES)) for k in (size * size, 2 * size - 1, 4))
+    for start in range(0, len(K), _LANES):
+        tile = K[start : start + _LANES].reshape(-1, size * size)
+        # A short tile is padded, since the remainder of a vector loop rounds differently.
+        lanes[:, : len(tile)], lanes[:, len(tile) :] = tile.T, 0.0
+        _apply_rule(lanes, size, rule, squares, work, out[start:])
+    return out[: len(K)]
+
+
+class SpectralPairs(Pairs):
+    """Pairs under a `spectral_rule`."""
+
+    def __init__(self, evaluate: Evaluate, X: Floats, Y: Floats, rule: Floats) -> None:
         super().__init__(evaluate, X, Y)
         size = X.shape[-1]
         self.cost = 50 + 10 * size + size**3 / 5
         left = _with_inverse_roots(X)
         self._left, self._right = left, (left if Y is X else _with_inverse_roots(Y))
-        # Small nodes are summed at once, by two terms of the logarithm's series.
-        tails = [np.cumsum((weights * nodes**power)[::-1])[::-1] for power in (1, 2)]
-        self._rule = np.stack([nodes, weights, *tails], axis=1)
+        self._rule = rule
 
     def _fill(self, rows: slice, columns: slice, out: Floats) -> None:
         size = self.X.shape[-1]
         for start in range(0, out.shape[1], _LANES):
             tile = self._right[columns][start : start + _LANES]
             lanes = np.ascontiguousarray(tile.transpose(1, 2, 3, 0))
-            K, squares, work = (np.empty((k, len(tile))) for k in (size * size, 2 * size - 1, 3))
+            K, squares, work = (np.empty((k, len(tile))) for k in (size * size, 2 * size - 1, 4))
             _tile(self._left[rows], lanes, self._rule, K, squares, work, start, out)
         self._recompute(rows, columns, out, np.flatnonzero(~np.isfinite(out)))
 
 
 def _with_inverse_roots(matrices: Floats) -> Floats:
     """Stack each matrix with the inverse of its Cholesky factor."""
-    return np.stack([matrices, np.linalg.inv(np.linalg.cholesky(matrices))], axis=1)
+    return np.stack([matrices, inverse_root(matrices)], axis=1)
 
 
 @kernel
@@ -67,12 +83,19 @@ def _tile(
     size = left.shape[-1]
     for i in range(len(left)):
         _whiten_difference(left[i], right, K)
-        # Householder reflections, on the columns and the rows in turn.
-        for step in range(2 * size - 1):
-            across = step % 2
-            down_stride, side_stride = (1, size) if across else (size, 1)
-            _reflect(K, size, step // 2, across, down_stride, side_stride, squares[step], work)
-        _sum_log_determinants(squares, rule, work, out[i, first_column:])
+        _apply_rule(K, size, rule, squares, work, out[i, first_column:])
+
+
+@kernel
+def _apply_rule(
+    K: Floats, size: int, rule: Floats, squares: Floats, work: Floats, totals: Floats
+) -> None:
+    # Householder reflections, on the columns and the rows in turn.
+    for step in range(2 * size - 1):
+        across = step % 2
+        down_stride, side_stride = (1, size) if across else (size, 1)
+        _reflect(K, size, step // 2, across, down_stride, side_stride, squares[step], work)
+    _sum_log_determinants(squares, rule, work, totals)
 
 
 @loop
@@ -137,9 +160,10 @@ def _reflect(
 def _sum_log_determinants(squares: Floats, rule: Floats, work: Floats, totals: Floats) -> None:
     """Apply the rule to bidiagonal matrices, given the squares of their entries in zigzag order."""
     steps, lanes = squares.shape
-    traces, excess, previous = work[0], work[1], work[2]
+    # Each lane counts the nodes that it needs, so that its digits do not depend on the others.
+    traces, excess, previous, used = work[0], work[1], work[2], work[3]
     for lane in range(lanes):
-        totals[lane] = traces[lane] = 0.0
+        totals[lane] = traces[lane] = used[lane] = 0.0
     for step in range(steps):
         for lane in range(lanes):
             traces[lane] += squares[step, lane]
@@ -160,21 +184,33 @@ def _sum_log_determinants(squares: Floats, rule: Floats, work: Floats, totals: F
                     excess[lane] = before + node * squares[step, lane] * previous[lane]
                     previous[lane] = 1.0 + before
             for lane in range(lanes):
-                totals[lane] += weight * scalar.log1p(excess[lane])
+                share = weight * scalar.log1p(excess[lane])
+                totals[lane] += scalar.where(_is_small(node, traces[lane]), 0.0, share)
                 previous[lane] /= 1.0 + excess[lane]
                 excess[lane] = 0.0
+        for lane in range(lanes):
+            used[lane] += not _is_small(node, traces[lane])
         k += 1
 
+    for lane in range(lanes):
+        excess[lane] = 0.0
     for step in range(steps):
         neighbour, times = max(step - 1, 0), 2.0 * min(step, 1)
         for lane in range(lanes):
             around = squares[step, lane] + times * squares[neighbour, lane]
-            totals[lane] += squares[step, lane] * (rule[k, 2] - rule[k, 3] / 2 * around)
+            excess[lane] += squares[step, lane] * around
     for lane in range(lanes):
-        totals[lane] = scalar.where(_is_small(rule[k, 0], traces[lane]), totals[lane], math.nan)
+        k = int(used[lane])
+        total = totals[lane] + _tail(traces[lane], excess[lane], rule[k, 2], rule[k, 3])
+        totals[lane] = scalar.where(_is_small(rule[k, 0], traces[lane]), total, math.nan)
 
 
-@loop
+@formula
+def _tail(trace: float, squared_trace: float, first: float, second: float) -> float:
+    return trace * first - squared_trace * second / 2
+
+
+@formula
 def _is_small(node: float, trace: float) -> bool:
     """Say whether the third term of log det(I + node K K') is negligible."""
     return node * (node * trace) ** 2 * max(trace, 1.0) < 1e-14

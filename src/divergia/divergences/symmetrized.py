@@ -1,6 +1,7 @@
 """The sum of a divergence in both directions."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, is_tensor
 from divergia.divergences.base import Divergence
 from divergia.divergences.domains import Domain
+from divergia.divergences.kernels import sum_term
 from divergia.divergences.names import as_divergence
-from divergia.divergences.pairs import Pairs
+from divergia.divergences.pairs import KERNEL_ENTRIES, Pairs, in_runs
 from divergia.divergences.power import KL
 from divergia.divergences.screening import Factorization
+from divergia.divergences.terms import JeffreysTerm
 
 
 @dataclass(frozen=True)
@@ -91,3 +94,9 @@ class Jeffreys(Symmetrized):
     """
 
     base: Divergence = field(default_factory=KL, init=False, repr=False)
+
+    def evaluate(self, p: Array, q: Array) -> Array:
+        if is_tensor(p):
+            return super().evaluate(p, q)
+        # One logarithm serves both directions.
+        return in_runs(partial(sum_term, JeffreysTerm()), p, q, 1, KERNEL_ENTRIES)

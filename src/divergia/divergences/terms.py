@@ -207,6 +207,47 @@ class MixtureTerm(NamedTuple):
         return self.scale * (p + q) * log_positive(p + q)
 
 
+# With t = (p - q) / (p + q), a KL term is (p - q) t + p t**3 times this series in t**2.
+_KL_SERIES = tuple(2 / k for k in range(27, 1, -2))
+
+
+class KLTerm(NamedTuple):
+    """The `PowerTerm` of KL, for kernels only. Its series need not wait for its logarithm."""
+
+    series: tuple[float, ...] = _KL_SERIES
+
+    def value(self, xp: Namespace, p: Array, q: Array) -> Array:
+        unit = xp.where(p + q < xp.inf, 1.0, 0.5)
+        t = unit * (p - q) / (unit * p + unit * q)
+        near = (p - q) * t + p * (t * t * t * polynomial(self.series, t * t))
+        # Exact rescaling keeps a vast ratio finite. At a minute one, the value rounds to q.
+        vast = p > q * 2.0**1000
+        ratio = xp.where(vast, p * 2.0**-550, p) / xp.where(vast, q * 2.0**550, q)
+        far = p * (log_positive(ratio) + xp.where(vast, 1100 * math.log(2) - 1, -1.0)) + q
+        far = xp.where(q == 0, xp.where(p == 0, 0.0, xp.inf), xp.where(ratio < 1e-300, q, far))
+        return xp.where(xp.abs(t) < 0.25, near, far)
+
+
+class HellingerTerm(NamedTuple):
+    """scale (sqrt(p) - sqrt(q))**2, which needs no logarithm."""
+
+    scale: float = 0.5
+
+    def value(self, xp: Namespace, p: Array, q: Array) -> Array:
+        # Subtracting close roots loses digits, whereas p - q is exact there.
+        gap = (p - q) / xp.where(p == q, 1.0, xp.sqrt(p) + xp.sqrt(q))
+        return self.scale * gap * gap
+
+
+class JeffreysTerm(NamedTuple):
+    """scale (p - q) log(p / q)."""
+
+    scale: float = 1.0
+
+    def value(self, xp: Namespace, p: Array, q: Array) -> Array:
+        return self.scale * (p - q) * log_ratio(xp, p, q)
+
+
 class SquareTerm(NamedTuple):
     """scale (p - q)**2."""
 
