@@ -166,3 +166,22 @@ def test_a_gap_that_cannot_close_is_explained():
     X = np.random.default_rng(0).dirichlet(np.ones(4), 8)
     with pytest.raises(ConvergenceError, match="not convex"):
         lp_center(X, 3, divergence="renyi:5", side="left")
+
+
+@pytest.mark.parametrize("name", ["jeffreys", "js", "symmetrized:alpha:0.5"])
+@pytest.mark.parametrize("spread", [1e-16, 1e-14, 1e-11, 1e-7])
+def test_rows_that_agree_to_most_digits(name, spread, rng):
+    X = np.array([1.0, 2, 3, 4]) * (1 + spread * rng.normal(size=(25, 4)))
+    ball = enclosing_ball(X, divergence=name)
+    # At this scale each is a multiple of one quadratic form, whose ball is Euclidean.
+    plain = enclosing_ball((X - X[0]) / np.sqrt(X[0]), divergence="sqeuclidean").radius
+    expected = plain / 8 if name == "js" else plain
+    assert ball.radius**0.5 == pytest.approx(expected**0.5, rel=1e-6, abs=1e-14)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("on", [None, "simplex"])
+def test_jensen_shannon_balls_of_sparse_counts(seed, on):
+    X = np.random.default_rng(seed).poisson(0.1 + 0.1 * seed, (5 + 4 * seed, 12)).astype(float)
+    X[0] = 0
+    check_certificate(X / X.sum(1, keepdims=True).clip(1) if on else X, "js", "left", on)

@@ -176,3 +176,20 @@ def test_stein_centroid_of_far_scattered_matrices(seed):
     whiten = np.linalg.inv(np.linalg.cholesky(center))
     halves = np.linalg.inv(whiten @ X @ whiten.T + np.eye(4)).mean(0)
     assert_allclose(halves, np.eye(4) / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [0.02, 0.3, 0.99, 1, 3, 400])
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_renyi_centroids_are_stationary_at_any_order(alpha, side, rng):
+    X, renyi = rng.dirichlet(np.full(5, 3.0), 12), Renyi(alpha)
+    center = centroid(X, divergence=renyi, side=side)
+    slopes = renyi.gradients(X, center)[1] if side == "right" else renyi.gradients(center, X)[0]
+    assert_allclose(slopes.mean(0), 0, atol=1e-9 * abs(slopes).max())
+
+
+@pytest.mark.parametrize(("name", "order"), [("alpha:-2", 1.5), ("alpha:3", -1), ("alpha:0", 0.5)])
+@pytest.mark.parametrize("scale", [1, 1e-250])
+def test_power_means_of_many_rows(name, order, scale, rng):
+    X, weights = rng.random((30_000, 5)), rng.random(30_000)
+    expected = np.average(X**order, 0, weights) ** (1 / order)
+    assert_allclose(centroid(X * scale, weights, divergence=name), expected * scale, 1e-12)

@@ -3,8 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from divergia._core.errors import InfeasibleError
-from divergia.divergences import Beta, Mahalanobis
+from divergia.divergences import Beta, Mahalanobis, as_divergence
 from divergia.geometry import AffineSet, Curve, NotUniqueWarning, project
+from divergia.geometry.cost import Cost
+from divergia.geometry.projection import minimise
 
 FACES, FAIR = np.arange(1.0, 7), np.full(6, 1 / 6)
 
@@ -191,3 +193,23 @@ def test_a_very_uneven_point_under_a_high_beta(seed):
     assert_allclose(A @ c, b, 1e-10)
     assert abs(reduced[c > 0]).max() < 1e-10
     assert (reduced[c == 0] > -1e-10).all()
+
+
+@pytest.mark.parametrize("name", ["kl", "hellinger", "alpha:3", "alpha:-2", "tsallis:0.3"])
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_the_dual_and_the_barrier_agree(name, side, rng):
+    x, A = rng.dirichlet(np.full(9, 3.0)), np.vstack([np.ones(9), rng.normal(size=(2, 9))])
+    region = AffineSet(A, A @ rng.dirichlet(np.full(9, 3.0)))
+    dual = project(x, onto=region, divergence=name, side=side)
+    # Twice the same point takes the barrier method, and has the same minimum.
+    cost = Cost.of(as_divergence(name), side, np.array([x, x]), np.full(2, 0.5))
+    barrier, _ = minimise(cost, region)
+    np.testing.assert_allclose(dual.point, barrier.point, rtol=1e-9)
+    np.testing.assert_allclose(dual.multipliers, barrier.parameter, rtol=1e-7, atol=1e-11)
+
+
+@pytest.mark.parametrize("shift", [0, -7, 2.0**40])
+def test_the_euclidean_simplex(shift):
+    found = project(np.array([1, 0.5, -1]) + shift, onto="simplex", divergence="sqeuclidean")
+    assert found.point.tolist() == [0.75, 0.25, 0]
+    assert found.multipliers == pytest.approx([-0.5 - 2 * shift])

@@ -4,11 +4,17 @@ import numpy as np
 
 from divergia._core.arrays import Floats, Indices, Mask
 from divergia._core.errors import InfeasibleError
-from divergia.divergences import KL, BregmanDivergence, LogDet, SquaredEuclidean
+from divergia.divergences import KL, BregmanDivergence, Divergence, LogDet, SquaredEuclidean
+from divergia.divergences.power import AlphaFamily
 from divergia.geometry.barrier import descend
 from divergia.geometry.cost import Cost, Solution
 from divergia.geometry.frame import Frame
-from divergia.geometry.multipliers import independent_rows, solve_multipliers, widest_support
+from divergia.geometry.multipliers import (
+    RatioFrame,
+    independent_rows,
+    solve_multipliers,
+    widest_support,
+)
 from divergia.geometry.sets import AffineSet
 
 _RESTARTS = 6
@@ -19,14 +25,13 @@ def search_affine(cost: Cost, region: AffineSet) -> list[Solution]:
     """Return the end of each search; a convex cost needs only one."""
     A, b = region.A.reshape(len(region.A), cost.guess.size), region.b
     pull, *others = cost.pulls
-    bregman = pull.divergence
-    if (
-        isinstance(bregman, BregmanDivergence)
-        and (pull.side == "left" or bregman.symmetric)
-        and (not others and len(pull.points) == 1)
-    ):
-        solution = _bregman_projection(bregman, pull.points[0], A, b)
-        if solution.converged and not (region.nonnegative and (solution.point < 0).any()):
+    if not others and len(pull.points) == 1:
+        solution = _by_multipliers(pull.divergence, pull.side, pull.points[0], A, b)
+        if (
+            solution
+            and solution.converged
+            and not (region.nonnegative and solution.point.min() < 0)
+        ):
             return [solution._replace(value=cost.value(solution.point))]
     rng, solutions = np.random.default_rng(0), []
     for attempt in range(1 + (0 if cost.convex else _RESTARTS)):
@@ -72,6 +77,22 @@ def _scatter(values: Floats, places: Indices | Mask, count: int) -> Floats:
     whole = np.zeros(count)
     whole[places] = values
     return whole
+
+
+def _by_multipliers(
+    divergence: Divergence, side: str, x: Floats, A: Floats, b: Floats
+) -> Solution | None:
+    """Project one point through the dual, if the slope in the centre can be inverted."""
+    if isinstance(divergence, BregmanDivergence) and (side == "left" or divergence.symmetric):
+        return _bregman_projection(divergence, x, A, b)
+    if not (isinstance(divergence, AlphaFamily | KL) and x.all()):
+        return None
+    frame, rows = RatioFrame(divergence, side, x), independent_rows(A, b)
+    found = solve_multipliers(frame, x, A[rows], b[rows])
+    # Near the end of the chart, as where an entry should be 0, the slopes lose the answer.
+    if found.flat or not (found.point.all() and ((found.point / x) ** frame.order).min() > 1e-3):
+        return None
+    return found._replace(parameter=_scatter(found.parameter, rows, len(b)))
 
 
 def _bregman_projection(divergence: BregmanDivergence, x: Floats, A: Floats, b: Floats) -> Solution:

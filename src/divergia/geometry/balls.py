@@ -8,9 +8,18 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, Indices
 from divergia._core.results import Result, missed
 from divergia._core.validation import as_count, as_number
-from divergia.divergences import KL, Divergence, Symmetrized
-from divergia.divergences.domains import SIMPLEX
+from divergia.divergences import (
+    KL,
+    Divergence,
+    JensenShannon,
+    Mahalanobis,
+    SquaredEuclidean,
+    Symmetrized,
+)
+from divergia.divergences.domains import CONE, SIMPLEX
+from divergia.divergences.power import PowerDivergence
 from divergia.divergences.simplex import Linked
+from divergia.divergences.spd import MatrixDivergence
 from divergia.geometry.active_set import newton_shares
 from divergia.geometry.fixed_points import has_local_minima
 from divergia.geometry.frame import sided
@@ -156,6 +165,8 @@ def _solve(
     region = as_region(on, "on", divergence.domain)
     tol, max_iter = as_number(tol, "tol", at_least=0), as_count(max_iter, "max_iter", at_least=0)
     points = as_stack(divergence, X, "X")
+    unit, degree = _unit(divergence, points) if region is None else (0, 0.0)
+    points = np.ldexp(points, -unit) if unit else points
     solved, times = divergence, 1.0
     while isinstance(solved, Symmetrized) and solved.base.symmetric:
         solved, times = solved.base, 2 * times
@@ -166,6 +177,8 @@ def _solve(
     mixtures = mixtures_of(linked.inner if linked else solved, side, points, region)
     state, n_iter = mixtures.first(), 0
     if not np.isfinite(state.values).all():
+        if divergence.domain not in (CONE, SIMPLEX) or points.all():
+            raise ValueError(f"X must be rescaled: under {divergence!r} its divergences overflow")
         radius = lower = math.inf
     elif p == math.inf:
         state, n_iter = _raise_lower_bound(mixtures, state, tol / 4 if linked else tol, max_iter)
@@ -178,18 +191,43 @@ def _solve(
     if linked:
         farthest = points[state.values.argmax()]
         radius, lower = float(sided(linked, side, farthest, state.center)), linked.link(lower)
+    gap = radius - lower if radius > lower else 0.0
+    # The factor itself may be out of range, although the product is not.
+    whole, part = divmod(unit * degree, 1)
+    radius, gap = np.ldexp(times * 2**part * np.array([radius, gap]), int(whole)).tolist()
     ball = Ball(
         converged=bool(converged),
         n_iter=n_iter,
-        center=cast_like(state.center, X),
-        radius=times * radius,
+        center=cast_like(np.ldexp(state.center, unit), X),
+        radius=radius,
         weights=cast_like(state.weights, X),
-        gap=times * float(radius - lower) if radius > lower else 0.0,
+        gap=gap,
     )
     why = f"the gap is {ball.gap:.3g} at radius {ball.radius:.6g} after {n_iter} steps"
     if has_local_minima(mixtures.divergence, side):
         why += "; left Renyi costs of order above 1 are not convex, so try p=inf or side='right'"
     return ball if converged else missed(ball, strict=strict, why=why)
+
+
+def _unit(divergence: Divergence, points: Floats) -> tuple[int, float]:
+    """Return the power of 2 in which to measure extreme points, and the divergence's degree."""
+    while isinstance(divergence, Symmetrized):
+        divergence = divergence.base
+    if isinstance(divergence, PowerDivergence):
+        degree = sum(divergence.powers)
+    elif isinstance(divergence, SquaredEuclidean | Mahalanobis):
+        degree = 2
+    elif isinstance(divergence, JensenShannon):
+        degree = 1
+    elif isinstance(divergence, MatrixDivergence):
+        degree = 0
+    else:
+        return 0, 0.0
+    unit = math.frexp(max(points.max(), -points.min()))[1]
+    if abs(unit) * max(1.0, abs(degree)) < 200:
+        return 0, 0.0
+    # No entry may be lost to underflow, since an empty bin can change everything.
+    return min(unit, math.frexp(abs(points[points != 0]).min())[1] + 1000), degree
 
 
 def _raise_lower_bound(
@@ -214,12 +252,15 @@ def _raise_lower_bound(
         target[rows] += shares[:-1]
         rise = shares[:-1] @ excess
         for length in _LENGTHS:
-            trial = mixtures.at(length * target + (1 - length) * state.weights)
+            trial = mixtures.attempt(length * target + (1 - length) * state.weights)
+            if trial is None:
+                continue
             gain = trial.mean - lower + 1e-13 * radius + noise
             if gain >= 0.1 * length * rise and trial.values.max() < lower + max(4 * gap, radius):
                 break
         else:
             break
+        assert trial is not None
         state, support = trial, rows[shares[:-1] > 0]
     return mixtures.exact(best), n_iter
 

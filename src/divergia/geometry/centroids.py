@@ -9,13 +9,18 @@ from divergia.divergences import (
     AffineInvariant,
     Curved,
     Divergence,
+    FisherRao,
     JensenShannon,
+    Renyi,
     Stein,
     Symmetrized,
 )
-from divergia.divergences.simplex import Linked
 from divergia.geometry.cost import Cost, Pull
-from divergia.geometry.fixed_points import jensen_shannon_centroid, linked_centroid
+from divergia.geometry.fixed_points import (
+    fisher_rao_centroid,
+    jensen_shannon_centroid,
+    renyi_centroid,
+)
 from divergia.geometry.inputs import as_sided, as_stack, cast_like, weighted_stack
 from divergia.geometry.projection import minimise
 from divergia.geometry.sample import Sample
@@ -74,9 +79,11 @@ def find_centroid(divergence: Divergence, side: str, sample: Sample, region: Reg
         divergence = divergence.base
     if (rule := averaging(divergence, side=side, on=region)) is not None:
         return rule.centroid(sample)
+    if isinstance(divergence, FisherRao) and region == "simplex":
+        return fisher_rao_centroid(sample)
     sample = sample.kept()
-    if isinstance(divergence, Linked) and region == "simplex":
-        return linked_centroid(divergence, side, sample)
+    if isinstance(divergence, Renyi) and region == "simplex":
+        return renyi_centroid(divergence, side, sample)
     if region is None and (sample.extent.low == sample.extent.high).all():
         return sample.extent.low
     if isinstance(divergence, JensenShannon) and region in (None, "simplex"):

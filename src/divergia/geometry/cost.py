@@ -60,10 +60,14 @@ class Pull(NamedTuple):
             values = sided(divergence, self.side, self.points, center)
             weights = weights * link_slope(divergence, values)
             divergence = divergence.inner
-        assert isinstance(divergence, ClosedForm)
+        return weighted_sum(weights, self._replace(divergence=divergence).slopes(center))
+
+    def slopes(self, center: Floats) -> Array:
+        """Return the gradient of each point's divergence in the centre."""
+        assert isinstance(self.divergence, ClosedForm)
         if self.side == "right":
-            return weighted_sum(weights, divergence.gradients(self.points, center)[1])
-        return weighted_sum(weights, divergence.gradients(center, self.points)[0])
+            return self.divergence.gradients(self.points, center)[1]
+        return self.divergence.gradients(center, self.points)[0]
 
     @property
     def convex(self) -> bool:
@@ -105,6 +109,11 @@ class Cost:
     def convex(self) -> bool:
         return all(pull.convex for pull in self.pulls)
 
+    @property
+    def termwise(self) -> bool:
+        """Whether the cost is known to be a sum over the entries."""
+        return all(isinstance(pull.divergence, Separable) for pull in self.pulls)
+
     @cached_property
     def guess(self) -> Array:
         """A point amid the data."""
@@ -143,9 +152,9 @@ class Cost:
 
     def is_separable(self, center: Floats) -> bool:
         """Say whether each entry's slope depends on that entry alone, near `center`."""
-        kinds = [type(pull.divergence) for pull in self.pulls]
-        if all(issubclass(kind, Separable) for kind in kinds):
+        if self.termwise:
             return True
+        kinds = [type(pull.divergence) for pull in self.pulls]
         if center.ndim == 2 or any(issubclass(kind, Linked | AffineInvariant) for kind in kinds):
             return False
         steps = 1e-3 * self.sizes(center) * np.random.default_rng(0).uniform(0.3, 1, len(center))

@@ -4,7 +4,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats
 from divergia._core.errors import InfeasibleError
-from divergia._core.validation import as_floats
+from divergia._core.validation import as_floats, as_generator, check_memory
 from divergia.divergences.screening import EPSILON
 from divergia.geometry.cost import Cost, Solution
 from divergia.geometry.numerics import balanced_spectrum, derivative, descent_inverse
@@ -34,7 +34,8 @@ def search_curve(cost: Cost, curve: Curve) -> list[Solution]:
 
 def _spread(curve: Curve, count: int) -> Array:
     """Draw a Latin hypercube within the bounds, with heavy tails where they are infinite."""
-    rng, (low, high) = np.random.default_rng(curve.random_state), curve.bounds.T
+    rng, (low, high) = as_generator(curve.random_state), curve.bounds.T
+    check_memory(80.0 * count * len(low), f"trying {count} starts", "ask for fewer restarts")
     strata = rng.permuted(np.tile(np.arange(count), (len(low), 1)), axis=1).T
     share = (strata + rng.random(strata.shape)) / max(count, 1)
     middle = curve.start[0] if len(curve.start) else np.clip(0.0, low + 1, high - 1)

@@ -1,23 +1,21 @@
 """Centroids that must see every point at each step: Jensen-Shannon, Renyi and Fisher-Rao."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats
 from divergia._core.errors import ConvergenceError
-from divergia.divergences import Divergence, FisherRao
-from divergia.divergences.simplex import Linked
-from divergia.geometry.cost import link_slope
-from divergia.geometry.frame import Frame, sided
+from divergia.divergences import Divergence, Renyi, SquaredEuclidean
+from divergia.geometry.frame import Frame, is_moderate, sided
 from divergia.geometry.inputs import weighted_stack
 from divergia.geometry.numerics import rising_root
 from divergia.geometry.projection import normalised
 from divergia.geometry.sample import Sample
-from divergia.geometry.sums import softplus_means
+from divergia.geometry.softplus import softplus_means
 
 _MOST_STEPS = 20_000
 _LEAST_LOG = -700.0
@@ -66,76 +64,61 @@ def jensen_shannon_centroid(sample: Sample, on_simplex: bool) -> Array:
 
 
 @np.errstate(all="ignore")
-def linked_centroid(divergence: Linked, side: str, sample: Sample) -> Array:
-    """Repeat the inner divergence's centroid, with each weight times the link's slope there."""
-    frame = Frame(divergence.inner, side)
+def renyi_centroid(renyi: Renyi, side: str, sample: Sample) -> Array:
+    """Repeat the Tsallis centroid, with each weight over its point's sum Z."""
+    frame = Frame(renyi.inner, side)
     start = normalised(*sample.centroids(frame))
-    if not has_local_minima(divergence, side):
-        return _reweigh(divergence, frame, sample, start)
+    own, other = renyi.inner.powers[:: 1 if side == "right" else -1]
+    live = start > 0
+    powers = sample.map(partial(_powers, live, own)).kept()
+
+    def target(center: Floats) -> Array:
+        # A root of an order near 0 would magnify the rounding of plain sums.
+        if abs(own) >= 0.05:
+            means = powers.mean(_over_sums, _powers(live, other, center))
+            if is_moderate(means[live]):
+                lead = means[live].max() if own > 0 else means[live].min()
+                return normalised(_powers(live, 1 / own, means / lead))
+        return normalised(sample.fold(_pull, partial(_merge_pulls, frame), renyi, frame, center)[0])
+
+    # Below order 1 the link is convex. The full step may then overshoot; this share cannot.
+    settle = partial(_fixed_point, target, safe=own if renyi.alpha < 1 else 1.0)
+    if not has_local_minima(renyi, side):
+        return settle(start)
 
     def ranked(centers: Array) -> Array:
-        costs = sample.mean(_costs, divergence, side, centers)
-        return centers[np.argsort(costs, kind="stable")]
+        return centers[np.argsort(sample.mean(_costs, renyi, side, centers), kind="stable")]
 
     # Each point may head a valley of its own, among the bins that no point leaves empty.
-    starts = [start, *ranked(normalised(sample.heaviest(_CANDIDATES) * (start > 0)))[:_RESTARTS]]
-    return ranked(np.array([_reweigh(divergence, frame, sample, start) for start in starts]))[0]
-
-
-def _costs(
-    points: Floats, weights: Floats, divergence: Divergence, side: str, centers: Floats
-) -> Floats:
-    return np.array([weights @ sided(divergence, side, points, center) for center in centers])
+    starts = [start, *ranked(normalised(sample.heaviest(_CANDIDATES) * live))[:_RESTARTS]]
+    return ranked(np.array([settle(start) for start in starts]))[0]
 
 
 def has_local_minima(divergence: Divergence, side: str) -> bool:
     """Say whether this is a Renyi divergence of order above 1, with the centre on the left."""
-    return isinstance(divergence, Linked) and side == "left" and divergence.inner.powers[1] < 0
+    return isinstance(divergence, Renyi) and side == "left" and divergence.alpha > 1
 
 
-def _reweigh(divergence: Linked, frame: Frame, sample: Sample, center: Floats) -> Array:
-    median = isinstance(divergence, FisherRao)
-    # A Renyi link of order below 1 is convex. The full step may then overshoot; this share cannot.
-    safe = frame.powers[0] if frame.powers and min(frame.powers) > 0 and not median else 1.0
-    share, last = 1.0, np.inf
-    for n_iter in range(_MOST_STEPS):
-        pulled = sample.fold(_pull, partial(_merge_pulls, frame), divergence, frame, center)
-        if median and n_iter % 8 == 0 and _is_median(sample, pulled.nearest):
-            return pulled.nearest.copy()
-        target = normalised(pulled.mean)
-        moved = abs(target - center).sum()
-        if moved < 1e-14 or last <= moved < 1e-11:
-            return target
-        if moved > 0.8 * last:
-            share = max(safe, share / 2)
-        center, last = normalised(target**share * center ** (1 - share)), moved
-    raise ConvergenceError(f"the centroid was still moving by {moved:.3g} a step", center)
+def _powers(live: Array, order: float, points: Floats) -> Array:
+    powers = points**order
+    powers[..., ~live] = 0.0
+    return powers
 
 
-class _Pulled(NamedTuple):
-    """The reweighted centroid, the logarithm of its total weight, and the nearest point."""
-
-    mean: Floats
-    log_pull: float
-    nearest: Floats
-    least: float
+def _over_sums(powers: Floats, weights: Floats, center_powers: Floats) -> Array:
+    sums = powers @ center_powers
+    return (weights / sums) @ powers if is_moderate(sums) else np.full(powers.shape[1], np.nan)
 
 
-def _pull(
-    points: Floats, weights: Floats, divergence: Linked, frame: Frame, center: Floats
-) -> _Pulled:
-    values = sided(divergence, frame.side, points, center)
-    if isinstance(divergence, FisherRao):
-        log_slopes = np.log(link_slope(divergence, values))
-    else:
-        log_slopes = divergence.inner.powers[1] * values
-    nearest = values.argmin()
-    return _Pulled(*_tilted(frame, points, weights, log_slopes), points[nearest], values[nearest])
+def _pull(points: Floats, weights: Floats, renyi: Renyi, frame: Frame, center: Floats) -> Array:
+    """Take the same step in logarithms, where no power leaves the range of floats."""
+    values = sided(renyi, frame.side, points, center)
+    return _tilted(frame, points, weights, (1 - renyi.alpha) * values)
 
 
-def _merge_pulls(frame: Frame, runs: Sequence[_Pulled], shares: Floats) -> _Pulled:
-    means, log_pulls, nearest, least = map(np.array, zip(*runs, strict=True))
-    return _Pulled(*_tilted(frame, means, shares, log_pulls), nearest[least.argmin()], least.min())
+def _merge_pulls(frame: Frame, runs: Sequence[Array], shares: Floats) -> Array:
+    means, logs = map(np.array, zip(*runs, strict=True))
+    return _tilted(frame, means, shares, logs)
 
 
 def _tilted(frame: Frame, points: Floats, weights: Floats, logs: Floats) -> tuple[Floats, float]:
@@ -145,15 +128,65 @@ def _tilted(frame: Frame, points: Floats, weights: Floats, logs: Floats) -> tupl
     return frame.mean(*weighted_stack(points, pulls)), peak + np.log(pulls.sum())
 
 
-def _is_median(sample: Sample, point: Floats) -> bool:
-    """Say whether a point's own weight withstands the unit pulls of the others, on the sphere."""
-    pull, own = sample.mean(_unit_pulls, np.sqrt(point))
-    return bool(np.linalg.norm(pull) <= own * (1 + 1e-12))
+def _costs(points: Floats, weights: Floats, renyi: Renyi, side: str, centers: Floats) -> Floats:
+    return np.array([weights @ sided(renyi, side, points, center) for center in centers])
 
 
-def _unit_pulls(points: Floats, weights: Floats, root: Floats) -> tuple[Floats, float]:
-    chords = np.sqrt(points) - root
-    tangents = chords - np.outer(chords @ root, root)
-    lengths = np.linalg.norm(tangents, axis=1)
-    apart = lengths > 1e-15
-    return np.where(apart, weights / lengths, 0.0) @ tangents, weights[~apart].sum()
+@np.errstate(all="ignore")
+def fisher_rao_centroid(sample: Sample) -> Array:
+    """Find the median of the points' square roots on the sphere, by Weiszfeld's steps."""
+    roots, steps = sample.map(np.sqrt).kept(), itertools.count()
+
+    def target(center: Floats) -> Array:
+        mean, nearest, least = roots.fold(_towards, _merge_towards, np.sqrt(center))
+        # The steps only creep up to a median that is one of the points, and would leave it again.
+        if (next(steps) % 8 == 0 or least < 1e-28) and _withstands(roots, nearest):
+            return nearest**2
+        return normalised(mean**2)
+
+    return _fixed_point(target, normalised(roots.mean(_mean) ** 2), safe=1.0)
+
+
+def _mean(points: Floats, weights: Floats) -> Array:
+    return weights @ points
+
+
+def _towards(roots: Floats, weights: Floats, root: Floats) -> tuple[Array, Array, float]:
+    """Return the mean over the sines of the angles, the nearest point, and its squared chord."""
+    squares = SquaredEuclidean().evaluate(roots, root)
+    pulls = np.where(squares > 0, weights / np.sqrt(squares * (1 - squares / 4)), 0.0)
+    return pulls @ roots, roots[squares.argmin()], squares.min()
+
+
+def _merge_towards(runs: Sequence[Array], shares: Floats) -> tuple[Array, Array, float]:
+    means, nearest, least = map(np.array, zip(*runs, strict=True))
+    return shares @ means, nearest[least.argmin()], least.min()
+
+
+def _withstands(roots: Sample, root: Floats) -> bool:
+    """Say whether a point's own weight withstands the unit pulls of the others."""
+    pull, own = roots.mean(_unit_pulls, root)
+    return bool(np.linalg.norm(pull - (pull @ root) * root) <= own * (1 + 1e-12))
+
+
+def _unit_pulls(roots: Floats, weights: Floats, root: Floats) -> tuple[Floats, float]:
+    chords = roots - root
+    squares = np.einsum("ij,ij->i", chords, chords)
+    sines = np.sqrt(squares - (chords @ root) ** 2)
+    apart = sines > 1e-15
+    return np.where(apart, weights / sines, 0.0) @ chords, weights[~apart].sum()
+
+
+def _fixed_point(target_of: Callable[[Floats], Floats], center: Floats, safe: float) -> Array:
+    """Head for each target, by a share of the way that falls to `safe` if progress is slow."""
+    share, last = 1.0, np.inf
+    for _ in range(_MOST_STEPS):
+        target = target_of(center)
+        moved = abs(target - center).sum()
+        if moved < 1e-14 or last <= moved < 1e-11:
+            return target
+        if moved > 0.8 * last:
+            share = max(safe, share / 2)
+        center = target if share == 1 else normalised(target**share * center ** (1 - share))
+        last = moved
+    raise ConvergenceError(f"the centroid was still moving by {moved:.3g} a step", center)

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from divergia._core.arrays import Array, Floats
+from divergia._core.threads import map_blocks, serial_blas
 from divergia.divergences import BregmanDivergence, Divergence, DuallyFlat
+from divergia.divergences.pairs import CHUNK_ENTRIES, pair_cost
 from divergia.divergences.power import PowerDivergence
 from divergia.divergences.screening import EPSILON
-from divergia.geometry.sums import term_sums
 
 
 def opposite(side: str) -> str:
@@ -26,6 +27,12 @@ def sided(divergence: Divergence, side: str, points: Floats, centers: Floats) ->
 def weighted_sum(weights: Floats, stack: Floats) -> Array:
     """Sum over the first axis."""
     return (weights @ stack.reshape(len(stack), -1)).reshape(stack.shape[1:])
+
+
+def is_moderate(sums: Floats) -> bool:
+    """Say whether sums of powers have lost nothing to overflow or underflow. NaN has."""
+    sizes = abs(sums)
+    return bool(sizes.min() > 1e-200 and sizes.max() < 1e200)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +85,6 @@ class Frame:
     def value(self, points: Floats, centers: Floats) -> Array:
         return sided(self.divergence, self.side, points, centers)
 
-    def values(self, points: Floats, center: Floats) -> Array:
-        """Do as `value` does, sooner, for a stack of points and one centre."""
-        if isinstance(self.divergence, PowerDivergence):
-            return term_sums(self.divergence.term, self.side, points, center)
-        return self.value(points, center)
-
     def primal(self, points: Floats) -> Array:
         if self.linear:
             return points
@@ -114,12 +115,29 @@ class Frame:
     @np.errstate(all="ignore")
     def mean(self, points: Floats, weights: Floats) -> Array:
         """Return the centroid, for positive weights that sum to 1."""
+        mean = self._primal_mean(points, weights)
         if self.powers is None or 0 <= self.powers[0] <= 1:
-            return self.from_primal(weighted_sum(weights, self.primal(points)))
+            return self.from_primal(mean)
+        # Near order 0 the chart has a constant, which hides what underflows.
+        if abs(self.powers[0]) > 0.1 and is_moderate(mean):
+            return self.from_primal(mean)
         # In units of each bin's dominant entry no power overflows.
         unit = points.max(0) if self.powers[0] > 0 else points.min(0)
         ratios = np.where(unit > 0, points / unit, 1.0)
-        return unit * self.from_primal(weighted_sum(weights, self.primal(ratios)))
+        return unit * self.from_primal(self._primal_mean(ratios, weights))
+
+    def _primal_mean(self, points: Floats, weights: Floats) -> Array:
+        step = math.ceil(CHUNK_ENTRIES / points[0].size)
+        if self.linear or len(points) <= step:
+            return weighted_sum(weights, self.primal(points))
+
+        @np.errstate(all="ignore")
+        def block(start: int, stop: int) -> Array:
+            runs = (slice(first, min(stop, first + step)) for first in range(start, stop, step))
+            return sum(weighted_sum(weights[run], self.primal(points[run])) for run in runs)
+
+        with serial_blas():
+            return sum(map_blocks(block, len(points), pair_cost(points.shape[1:])))
 
     def stiffen(self, point: Floats, vectors: Floats) -> Array:
         """Apply de/du at `point` to a stack of vectors."""

@@ -8,6 +8,7 @@ from divergia._core.arrays import Array, Floats, is_single_precision, is_tensor,
 from divergia._core.validation import as_floats, check_choice, check_nonnegative
 from divergia.divergences import Divergence, as_divergence
 from divergia.divergences.flat import SIDES
+from divergia.divergences.spd_domain import SPD
 
 NO_WEIGHT = "weights must not all be 0"
 
@@ -20,6 +21,8 @@ def as_sided(divergence: Divergence | str, side: str) -> Divergence:
 def as_points(divergence: Divergence, points: Array, name: str) -> Floats:
     """Return points of the divergence's domain, with any leading axes, as a NumPy array."""
     checked: Floats = divergence.validate(to_numpy(points) if is_tensor(points) else points, name)
+    if divergence.domain == SPD and checked.diagonal(0, -2, -1).min(initial=1.0) < 1e-290:
+        raise ValueError(f"{name} must be rescaled: its matrices are too small to be inverted")
     return checked
 
 

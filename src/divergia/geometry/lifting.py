@@ -4,16 +4,20 @@ Lift each point to the graph of the generator. A sphere is then where a hyperpla
 and its ball is the part of the graph below that hyperplane.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Mask
+from divergia._core.threads import map_blocks, serial_blas
 from divergia._core.validation import as_floats, as_number, check_finite
 from divergia.divergences import BregmanDivergence, Divergence, DuallyFlat
 from divergia.geometry.inputs import as_amounts, as_point, as_points, as_sided, as_stack
 
-_BLOCK_ENTRIES = 1 << 20
+_BLOCK_ENTRIES = 1 << 17
+# Two routes to one divergence may differ by this share of it.
+_ACCURACY = 2e-12
 
 
 class Hyperplane(NamedTuple):
@@ -23,7 +27,11 @@ class Hyperplane(NamedTuple):
     offset: float
 
     def __call__(self, coordinates: Array) -> Array:
-        return np.tensordot(coordinates, self.normal, np.ndim(self.normal)) + self.offset
+        u, shape = as_floats(coordinates, "coordinates"), np.shape(self.normal)
+        if u.shape[-len(shape) :] != shape:
+            raise ValueError(f"coordinates have shape {u.shape}, but the normal has {shape}")
+        check_finite(u, "coordinates")
+        return np.tensordot(u, self.normal, len(shape)) + self.offset
 
 
 def _lifting(divergence: Divergence | str, side: str) -> tuple[DuallyFlat, BregmanDivergence]:
@@ -59,6 +67,7 @@ def lift(X: Array, *, divergence: Divergence | str, side: str = "right") -> tupl
     return coordinates.copy(), generator.F(coordinates)
 
 
+@np.errstate(all="ignore")
 def sphere_to_plane(
     center: Array, radius: float, *, divergence: Divergence | str, side: str = "right"
 ) -> Hyperplane:
@@ -76,6 +85,8 @@ def sphere_to_plane(
     normal = generator.grad(u)
     check_finite(normal, "slope(center)")
     tangent = float(generator.F(u) - generator.inner(u, normal))
+    if not math.isfinite(tangent):
+        raise ValueError("center must be rescaled: the offset of its plane overflows")
     return Hyperplane(normal, tangent + as_number(radius, "radius", at_least=0))
 
 
@@ -94,7 +105,10 @@ def plane_to_sphere(
     (array([1., 2.]), 4.0)
     """
     flat, generator = _lifting(divergence, side)
+    if not isinstance(plane, tuple | list) or len(plane) != 2:
+        raise ValueError(f"plane must be a pair (normal, offset), got {plane!r}")
     normal, offset = as_floats(plane[0], "normal"), as_number(plane[1], "offset")
+    flat.generator.domain.check_shape(normal.shape, "normal")
     check_finite(normal, "normal")
     u = generator.grad_inverse(normal)
     center = flat.represent_inverse(u if side == "right" else normal)
@@ -133,7 +147,8 @@ def in_union(
 ) -> Mask:
     """Say for each X[i] whether D(X[i] : centers[k]) <= radii[k] for some k.
 
-    On the left side the divergence is D(centers[k] : X[i]).
+    On the left side the divergence is D(centers[k] : X[i]). A point that is on a sphere to within
+    rounding, 2e-12 of the radius, is in its ball.
 
     Examples
     --------
@@ -162,13 +177,15 @@ def _count_balls(
         raise ValueError(f"X has shape {points.shape}, but the centres have shape {shape}")
     stack, right = points.reshape(-1, *shape), side == "right"
     pairs = divergence.pairs(stack, centers) if right else divergence.pairs(centers, stack)
-    counts, height = np.zeros(len(stack)), max(1, _BLOCK_ENTRIES // len(centers))
-    for start in range(0, len(stack), height):
-        rows = slice(start, start + height)
-        values = pairs.block(rows, slice(None)) if right else pairs.block(slice(None), rows).T
-        # Settle the points on a sphere as a plain call of the divergence would.
-        i, k = np.nonzero(abs(values - radii) <= 1e-11 * radii)
-        near = (stack[rows][i], centers[k])
-        values[i, k] = divergence.evaluate(*(near if right else near[::-1]))
-        counts[rows] = (values <= radii).sum(1)
+    counts, height = np.empty(len(stack)), max(1, _BLOCK_ENTRIES // len(centers))
+
+    def count(first: int, last: int) -> None:
+        for start in range(first, last, height):
+            rows = slice(start, min(last, start + height))
+            values = pairs.block(rows, slice(None)) if right else pairs.block(slice(None), rows).T
+            inside = values * (1 - _ACCURACY) <= radii
+            counts[rows] = np.einsum("ik->i", inside, dtype=np.intp)
+
+    with serial_blas():
+        map_blocks(count, len(stack), len(centers) * pairs.cost)
     return counts.reshape(points.shape[: -len(shape)])

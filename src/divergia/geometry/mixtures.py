@@ -9,12 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices
+from divergia._core.errors import InfeasibleError
 from divergia.divergences import Divergence, DuallyFlat
+from divergia.divergences.screening import EPSILON
 from divergia.geometry.centroids import find_centroid
+from divergia.geometry.cost import Cost
 from divergia.geometry.frame import Frame, sided
 from divergia.geometry.projection import normalised, rescales_onto_simplex
 from divergia.geometry.sample import Sample
-from divergia.geometry.sets import Region
+from divergia.geometry.sets import Curve, Region, as_affine
 
 
 class State(NamedTuple):
@@ -50,22 +53,51 @@ class Mixtures:
         center = self._centroid(weights)
         return State(weights, center, self._values(center))
 
+    def attempt(self, weights: Floats) -> State | None:
+        """Do as `at` does, unless these weights leave the centroid undetermined."""
+        try:
+            return self.at(weights)
+        except InfeasibleError:
+            return None
+
     def exact(self, state: State) -> State:
         """Return `state` with the values that decide the certificate at full accuracy."""
         return state
 
     def noise(self, state: State) -> float:
         """Return how far the rounding of the centre may move a value."""
-        return 0.0
+        return 8 * self._rounding(state.center) * math.sqrt(state.values.max())
+
+    def _rounding(self, center: Floats) -> float:
+        """Return r: rounding the centre moves a value v by about r sqrt(v)."""
+        bend = float(self.divergence.evaluate(center, center * (1 + 1e-6)))
+        return EPSILON * 1e6 * math.sqrt(2 * bend) if 0 < bend < math.inf else 0.0
 
     def factor(self, state: State, rows: Indices) -> Array:
         """Return B: moving weight t to the point rows[j] changes values[rows] by -t B B[j]."""
-        step, changes = 1e-5, []
+        used = state.weights > 0
+        cost = Cost.of(self.divergence, self.side, self.points[used], state.weights[used])
+        if cost.termwise and not isinstance(self.region, Curve):
+            affine = as_affine(self.region, cost.domain, state.center.shape)
+            live = (state.center != 0) | (not affine.nonnegative)
+            bends = cost.curvature(state.center, diagonal=True)[live]
+            if (bends > 0).all():
+                pulls = (pull._replace(points=self.points[rows]) for pull in cost.pulls)
+                slopes: Array = sum(pull.slopes(state.center) for pull in pulls)
+                units = bends**-0.5
+                return _tangential(slopes[:, live] * units, affine.A[:, live] * units)
+        return self._factor_by_differences(state, rows)
+
+    def _factor_by_differences(self, state: State, rows: Indices) -> Array:
+        # Among nearly equal points, a short step would not move the centre past its rounding.
+        step, changes = np.clip(math.sqrt(self.noise(state) / state.values.max()), 1e-5, 0.5), []
         for row in rows:
             weights = state.weights * (1 - step)
             weights[row] += step
             changes.append(state.values[rows] - self._values(self._centroid(weights), rows))
-        return _root(np.array(changes) / step)
+        gram = np.array(changes) / step
+        # To second order, the move also raises every value by the same amount.
+        return _root(gram + gram.diagonal()[:, None] * (step / (2 - step)))
 
     def _centroid(self, weights: Floats) -> Array:
         used = weights > 0
@@ -106,9 +138,6 @@ class FlatMixtures(Mixtures):
         flat = coordinates.ravel()
         return flat if self._dead is None else np.where(self._dead, 0.0, flat)
 
-    def _values(self, center: Floats, rows: Indices | slice = slice(None)) -> Array:
-        return self.frame.values(self.points[rows], center)
-
     def first(self) -> State:
         return self._anchor
 
@@ -131,7 +160,7 @@ class FlatMixtures(Mixtures):
             return State(weights, center, values)
         values = self._flat @ tilt
         values += self._anchor.values
-        between = self.frame.values(self._anchor.center[None], center)[0]
+        between = self.frame.value(self._anchor.center, center)
         values += between - self._anchor_place @ tilt
         if values.max() < 1e-2 * self._anchor_size:
             # The terms have cancelled, and would again at every later step.
@@ -145,8 +174,8 @@ class FlatMixtures(Mixtures):
         values[rows] = self._values(state.center, rows)
         return state._replace(values=values)
 
-    def noise(self, state: State) -> float:
-        return 8 * self.frame.rounding(state.center) * math.sqrt(state.values.max())
+    def _rounding(self, center: Floats) -> float:
+        return self.frame.rounding(center)
 
     def factor(self, state: State, rows: Indices) -> Array:
         frame, center = self.frame, state.center
@@ -172,6 +201,13 @@ def mixtures_of(divergence: Divergence, side: str, points: Floats, region: Regio
     ):
         return FlatMixtures(divergence, side, points, region)
     return Mixtures(divergence, side, points, region)
+
+
+def _tangential(vectors: Floats, normals: Floats) -> Array:
+    """Take from each row its part in the span of the normals."""
+    if normals.size:
+        return vectors - vectors @ np.linalg.pinv(normals) @ normals
+    return vectors
 
 
 def _root(gram: Floats) -> Array:

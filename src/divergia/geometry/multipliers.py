@@ -1,14 +1,51 @@
 """Bregman projection onto an affine set, by Newton's method on the multipliers."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices, Mask
 from divergia._core.errors import ConvergenceError, InfeasibleError
+from divergia.deformed import box_cox, box_cox_inverse
+from divergia.divergences.power import PowerDivergence
 from divergia.geometry.cost import Solution
 from divergia.geometry.frame import Frame
 from divergia.geometry.numerics import newton_step
 
 _MOST_STEPS = 150
+
+
+@dataclass(frozen=True, eq=False)
+class RatioFrame(Frame):
+    """For an alpha-divergence between `unit`, which is positive, and a centre on `side`.
+
+    The slope in the centre is a power of centre / unit alone, so it serves as a dual chart.
+    """
+
+    @property
+    def order(self) -> float:
+        assert self.powers is not None
+        return -self.powers[0]
+
+    @property
+    def _factor(self) -> Array:
+        assert isinstance(self.divergence, PowerDivergence)
+        return self.divergence.term.scale
+
+    def value(self, points: Floats, centers: Floats) -> Array:
+        return super().value(centers, points)
+
+    def primal(self, points: Floats) -> Array:
+        return points
+
+    def dual(self, points: Floats) -> Array:
+        return self._factor * box_cox(np, np.log(points / self.unit), self.order)
+
+    def from_dual(self, e: Floats) -> Array:
+        return self.unit * np.exp(box_cox_inverse(np, e / self._factor, self.order))
+
+    def soften(self, point: Floats, vectors: Floats) -> Array:
+        return point * (point / self.unit) ** -self.order / self._factor * vectors
 
 
 def independent_rows(A: Floats, b: Floats, errors: Floats | None = None) -> Indices:

@@ -6,6 +6,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats
 from divergia._core.errors import ConvergenceError
+from divergia._core.validation import check_memory
 from divergia.divergences import Divergence
 from divergia.geometry.frame import sided
 from divergia.geometry.sets import AffineSet
@@ -70,6 +71,8 @@ class Equations:
         return np.clip(np.nan_to_num(errors, nan=_FAR), -_FAR, _FAR)
 
     def _jacobian(self, v: Floats) -> Array:
+        n_bytes = 40.0 * len(v) * self.centers[0].size
+        check_memory(n_bytes, f"differencing {len(v)} entries", "use fewer coordinates")
         steps = 1e-6 * np.eye(len(v))
         return (self._errors(v + steps) - self._errors(v - steps)).T / 2e-6
 

@@ -8,7 +8,7 @@ import numpy as np
 from divergia._core.arrays import Array, Floats
 from divergia._core.errors import InfeasibleError
 from divergia._core.results import Result, missed
-from divergia.divergences import KL, Divergence
+from divergia.divergences import KL, Divergence, SquaredEuclidean
 from divergia.divergences.power import AlphaFamily
 from divergia.divergences.simplex import Linked
 from divergia.geometry.affine import complete_multipliers, search_affine
@@ -42,8 +42,8 @@ class Projection(Result):
         constraints force an entry to 0 the derivative is one-sided. If the slope there is
         infinite, as under KL, so is that derivative, and these describe the other entries only.
     gap : float
-        For a Bregman divergence on the left, the duality gap. Otherwise what the remaining slope
-        could gain near `point`; that bounds the error only if the problem is convex.
+        What the remaining slope could gain near `point`, which bounds the error if the problem
+        is convex. For a Bregman divergence on the left, it is the duality gap.
     residual : float
         The largest |A point - b|, or 0 on a curve.
     unique : bool
@@ -153,7 +153,20 @@ def nearest(divergence: Divergence, side: str, x: Floats, region: Region) -> tup
         point = normalised(x)
         slope = cost.gradient(point)[point.argmax()]
         return Solution(point, np.array([slope]), cost.value(point), 0.0, 0, True), True
+    if region == "simplex" and isinstance(divergence, SquaredEuclidean):
+        point, level = _cut_to_simplex(x)
+        return Solution(point, np.array([-2 * level]), cost.value(point), 0.0, 0, True), True
     return minimise(cost, region)
+
+
+@np.errstate(over="ignore")
+def _cut_to_simplex(x: Floats) -> tuple[Floats, float]:
+    """Return max(x - level, 0) with the level that makes it sum to 1, and that level."""
+    # Entries more than 1 below the largest cannot stay, and would drown the rest.
+    gaps = x - x.max()
+    falling = np.sort(gaps[gaps > -1])[::-1]
+    level = ((falling.cumsum() - 1) / np.arange(1, len(falling) + 1)).max()
+    return np.maximum(gaps - level, 0.0), level + x.max()
 
 
 def minimise(cost: Cost, region: Region) -> tuple[Solution, bool]:

@@ -7,7 +7,8 @@ from typing import TypeAlias
 import numpy as np
 
 from divergia._core.arrays import Array, Floats
-from divergia._core.validation import as_count, as_floats, check_finite, refuse_where
+from divergia._core.validation import as_count, as_floats, as_generator, check_finite, refuse_where
+from divergia.divergences.custom import check_functions
 from divergia.divergences.domains import SIMPLEX, Domain
 
 
@@ -78,11 +79,13 @@ class Curve:
     random_state: int | np.random.Generator | None = 0
 
     def __post_init__(self) -> None:
-        if not callable(self.embedding):
-            raise ValueError(f"embedding must be a function, got {self.embedding!r}")
+        check_functions(embedding=self.embedding)
+        if self.jacobian is not None:
+            check_functions(jacobian=self.jacobian)
         if self.bounds is None and self.start is None:
             raise ValueError("a Curve needs bounds or a start, to say where its parameters lie")
         as_count(self.restarts, "restarts", at_least=0)
+        as_generator(self.random_state)
         bounds = (-np.inf, np.inf) if self.bounds is None else self.bounds
         bounds = np.atleast_2d(as_floats(bounds, "bounds"))
         if bounds.ndim != 2 or bounds.shape[1] != 2 or not (bounds[:, 0] < bounds[:, 1]).all():

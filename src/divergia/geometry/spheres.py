@@ -9,7 +9,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, Mask, is_single_precision
 from divergia._core.errors import ConvergenceError, InfeasibleError
-from divergia._core.validation import as_count, as_number
+from divergia._core.validation import as_count, as_generator, as_number, check_memory
 from divergia.divergences import Divergence, DuallyFlat, Symmetrized
 from divergia.divergences.simplex import Linked
 from divergia.geometry.cost import link_inverse
@@ -51,9 +51,11 @@ class Intersection:
 
     def sample(self, n: int, random_state: int | np.random.Generator | None = None) -> Array:
         """Draw `n` points of the intersection. On a surface they are spread, but not uniformly."""
-        count, rng = as_count(n, "n", at_least=0), np.random.default_rng(random_state)
+        count, rng = as_count(n, "n", at_least=0), as_generator(random_state)
         if self.dim < 0:
             raise ValueError("the spheres do not meet, so there is nothing to sample")
+        size = math.prod(self.points.shape[1:])
+        check_memory(100.0 * count * size, f"sampling {count} points", "draw fewer at a time")
         if self._draw is None:
             return rng.choice(self.points, count)
         return cast_like(self._draw(count, rng), self.points)
@@ -189,7 +191,7 @@ def _reduce(frame: Frame, given: Equations, on_simplex: bool, tol: float) -> Int
     across = Frame(frame.divergence, opposite(frame.side))
     anchor = across.mean(centers, weights)
     frame = frame.about(anchor)
-    live, offsets = _live_entries(frame, anchor), across.values(centers, anchor)
+    live, offsets = _live_entries(frame, anchor), across.value(centers, anchor)
     radius, size = float(weights @ (radii - offsets)), float(weights @ (radii + offsets))
     if not radius >= -tol * size or size == math.inf:
         return Intersection(-1, centers[:0])

@@ -28,6 +28,8 @@ def jeffreys_on_simplex(right: Floats, left: Floats) -> Array:
     if not filled.any(-1).all():
         raise InfeasibleError("every bin is empty in some point, so every centre is infinitely far")
     right = np.where(filled, right, 0.0)
+    if not right.sum(-1).max() < 1e300:
+        raise ValueError("the points must be rescaled: they are too large to meet the simplex")
     logs = np.where(filled, np.log(right) - np.log(left), 0.0)
 
     def shortfall(t: Floats) -> tuple[Array, Array]:
