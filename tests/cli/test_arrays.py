@@ -32,10 +32,29 @@ def test_dense_files(tmp_path):
         read_matrix(Source(tmp_path / "t.npz"))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "array real general\n1 1\n1,5\n",
+        "array integer general\n1 1\n1.5\n",
+        "array real general\n1 1\n1\0\n",
+        "array real general\n99999 99999\n1\n",
+        "array real symmetric\n1 3\n1\n2\n3\n",
+        "coordinate real general\n999999999999 2 1\n1 1 1\n",
+    ],
+)
+def test_matrix_market_that_scipy_would_misread_or_crash_on(tmp_path, text):
+    (tmp_path / "t.mtx").write_text(f"%%MatrixMarket matrix {text}")
+    with pytest.raises(ValueError, match="not a readable Matrix Market"):
+        read_matrix(Source(tmp_path / "t.mtx"))
+
+
 def test_damaged_files(tmp_path):
     np.savez(tmp_path / "t.npz", format="csc", shape=[2, 1], data=[1], indices=[9], indptr=[0, 1])
     (tmp_path / "t.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 1\n5 1 1\n")
     mmwrite(tmp_path / "complex.mtx", COUNTS * 1j)
-    for name in ("t.npz", "t.mtx", "complex.mtx"):
+    empty = {"data": [1], "indices": [0], "indptr": [0, 10**6, 0]}
+    np.savez(tmp_path / "pointers.npz", format="csr", shape=[2, 1], **empty)
+    for name in ("t.npz", "pointers.npz", "t.mtx", "complex.mtx"):
         with pytest.raises(ValueError, match=name):
             read_matrix(Source(tmp_path / name))

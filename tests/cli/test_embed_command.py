@@ -83,9 +83,10 @@ def test_notes_columns_that_look_swapped(capsys):
     assert "--columns 2,1" in capsys.readouterr().err
 
 
-def test_notes_a_parent_typed_in_another_case(capsys):
-    assert embed(PLAIN + "hen\tPet\n", "-o out.csv") == 0
-    assert "is it meant to be 'pet'?" in capsys.readouterr().err
+def test_a_parent_typed_in_another_case_must_be_declared_a_root(capsys):
+    assert embed(PLAIN + "hen\tPet\n", "-o out.csv") == 1
+    assert "'Pet' may be 'pet' or a root" in capsys.readouterr().err
+    assert embed(PLAIN + "hen\tPet\nPet\t\n", "-o out.csv") == 0
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """A file as people save it reads as the clean one does, or is refused by name."""
 
+import gzip
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,6 +80,10 @@ def test_ordinary_files_give_the_clean_result(read, form):
         (" 1.5e0  2\n 3    4\n", [[1.5, 2], [3, 4]]),
         ("0,1,2\n1,0,1\n2,1,0\n", [[0, 1, 2], [1, 0, 1], [2, 1, 0]]),
         ("7", [[7]]),
+        ("Sales, by place\nS1;1;184,25\n", [[1, 184.25]]),
+        ("Oslo 1,5 2,5\nBern 3,5 4,5\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("Ward 1,30\nWard 2,45\n", [[30], [45]]),
+        ("A,1,2\n\nSource: us\n", [[1, 2]]),
         ("n,w\nYes,3\nNo,2\nAll others,5\n", [[3], [2], [5]]),
         ("# Exported: today\n1,2\n3,4\n", [[1, 2], [3, 4]]),
         ("my weights\n1\n2\n", [[1], [2]]),
@@ -105,6 +112,9 @@ def test_layouts(read, text, values):
         ("party,2021\nA,5\nB,6\n", "--header-rows t.csv=1", {"header_rows": 1}, [[5], [6]]),
         ("0,1\n0.5,2.5\n", "--header-rows", {"header_rows": 0}, [[0, 1], [0.5, 2.5]]),
         ("n,w\nA,none yet\nB,5\nC,6\n", "line 2.*--header-rows", {"header_rows": 2}, [[5], [6]]),
+        ("214,01\n41,92\n", "--separator 't.csv=;'", {"separator": ";"}, [[214.01], [41.92]]),
+        ("Oslo 1,5\nBern 3,5\n", "--separator t.csv=space", {"separator": " "}, [[1.5], [3.5]]),
+        ("x\n9,056,815\n", "--separator", {"separator": ";"}, [[9056815]]),
         ("w\n1,5\n2,5\n", "--separator", {"separator": ";"}, [[1.5], [2.5]]),
         ("n,w\nA,1\nB,2\nTotal,9\n", "--totals", {"totals": "keep"}, [[1], [2], [9]]),
         ("n,w\nShell,5\nTotal Oil,5\n", "--totals", {"totals": "keep"}, [[5], [5]]),
@@ -137,6 +147,30 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, text, message, f
 def test_faults_are_named(read, content, name, message):
     with pytest.raises(ValueError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("n,a,b\n,-,-\nA,1,2\nB,3,\n", "line 2.*--header-rows"),
+        ("n,a,b\nA,1,2\nNorth,,\nB,3,\n", "line 3.*whole row"),
+        ("n,a,b\nA,1,\nB,3,\n", "'b'.*whole column"),
+    ],
+)
+def test_gaps_may_not_fill_a_row_or_column(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, rules={"missing": np.nan})
+
+
+def test_a_mistyped_drop_is_reported(read):
+    with pytest.warns(UserWarning, match="no row or column 'Mil'"):
+        read(CLEAN, drop=["Mil"])
+
+
+def test_unpacking_stops_before_memory_runs_out(read, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=1 << 28))
+    with pytest.raises(ValueError, match="GB of memory"):
+        read(gzip.compress(b"1\n" * (1 << 20)) * 1000, "t.csv.gz")
 
 
 def test_results_as_an_authority_publishes_them(read):

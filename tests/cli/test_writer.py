@@ -31,6 +31,14 @@ def test_an_unlabelled_table_gains_no_row_or_column(tmp_path, suffix):
     np.testing.assert_allclose(read_numbers(Source(path)), values, rtol=1e-15)
 
 
+@pytest.mark.parametrize("shape", [(3, 100_000), (100_000, 3)])
+def test_large_and_mostly_zero_tables_keep_every_digit(tmp_path, shape):
+    values = np.random.default_rng(2).random(shape)
+    values[values < 0.9] = 0
+    write_table(pd.DataFrame(values), path := tmp_path / "t.csv")
+    np.testing.assert_array_equal(np.loadtxt(path, delimiter=","), values)
+
+
 def test_labels_are_never_formulas(tmp_path):
     frame = FRAME.assign(nearest="=2+2")
     write_table(frame, tmp_path / "t.xlsx")

@@ -130,8 +130,10 @@ def _read_edges(source: Source) -> list[tuple[str, str | None]]:
     spellings = {key(name).rstrip("."): name for name in sorted(roots)}
     for name in sorted(below | roots):
         if (root := spellings.get(key(name).rstrip("."), name)) != name:
-            note(source, f"{root!r} is taken as a root of its own; is it meant to be {name!r}?")
-            break
+            raise source.error(
+                f"{root!r} may be {name!r} or a root of its own; spell them alike, or add a row "
+                f"with {root!r} as the child and no parent"
+            )
     if len(roots) > 2 * len(below - above) > 0:
         note(source, "it has far more roots than leaves; if parents come first, pass --columns 2,1")
     return [(c, None if p in absent else p) for c, p in zip(children, parents, strict=True)]

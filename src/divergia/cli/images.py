@@ -6,18 +6,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps
+
+from divergia.cli.options import Source
 
 
 def read_image(path: Path) -> NDArray[np.uint8]:
     """Return upright sRGB pixels, with a fourth channel if the image has transparency."""
-    try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
-    except (UnidentifiedImageError, Image.DecompressionBombError) as error:
-        raise ValueError(f"{path} cannot be read as an image: {error}") from None
-    except OSError as error:
-        raise ValueError(f"{path}: {error.strerror or error}") from None
+    with Source(path).parsing("image"), Image.open(path) as stored:
+        image = ImageOps.exif_transpose(stored)
     if image.mode.startswith("I;16"):
         # Pillow would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -40,8 +40,8 @@ class Source:
         """Blame the file for what a library raises on it, which may be of any class."""
         try:
             yield
-        except MemoryError:
-            raise
+        except MemoryError as error:
+            raise self.error(f"this {kind} is damaged, or too large for memory. {error}") from None
         except Exception as error:
             cause = error.strerror if isinstance(error, OSError) and error.filename else error
             raise self.error(f"this is not a readable {kind}: {cause}") from None

@@ -14,6 +14,7 @@ _STEMS = ("total", "summe", "gesamt", "zusammen")
 _SMALLEST_SUM = 100
 # So many of the largest rows are compared with every run of rows, not only with those beside them.
 _MOST_SOUGHT = 100
+_SCREENED = 8
 
 
 def called_sums(values: Floats, labels: Any) -> Mask:
@@ -69,10 +70,12 @@ def _sums_of_runs(values: Floats, has_subtotals: bool, apart: bool) -> list[int]
     above = np.searchsorted(ends, ends[rows] - sizes[rows] - slack)
     found = {*matches(rows, rows + 1), *matches(rows, above)}
     if apart and not found:
-        starts, telling = np.arange(len(values)), rows[filled[rows] >= 3]
+        telling, openings = rows[filled[rows] >= 3], (values[:-1] + values[1:]).T[:_SCREENED].copy()
         for row in telling[np.argsort(-sizes[telling])[:_MOST_SOUGHT]]:
             # With three numbers to agree, only a few runs can be tried before one does by chance.
             if filled[row] > 3 or len(values) < 200:
-                beside = starts if not has_subtotals else starts[sizes != sizes[row]]
-                found.update(matches(np.full(len(beside), row), beside))
+                # A run's first two rows cannot exceed its sum, which rules out most starts.
+                small = (openings <= values[row, :_SCREENED, None] + slack).all(axis=0)
+                starts = np.flatnonzero(small & ~(has_subtotals & (sizes[:-1] == sizes[row])))
+                found.update(matches(np.full(len(starts), row), starts))
     return sorted(found)

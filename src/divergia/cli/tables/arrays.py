@@ -18,7 +18,9 @@ _SPELLING = b"0123456789+- \t\r\n"
 
 def holds_arrays(source: Source) -> bool:
     """Say whether a file's name is that of an array format."""
-    return source.path.name.lower().endswith((".npy", ".npz", ".mtx", ".mtx.gz", ".mtx.bz2"))
+    return source.path.name.lower().endswith(
+        (".npy", ".npz", ".mtx", ".mtx.gz", ".mtx.bz2", ".mtx.xz")
+    )
 
 
 def load_arrays(source: Source) -> dict[str, Any]:
@@ -64,6 +66,9 @@ def _checked(matrix: Any) -> Any:
 
     check_memory(16.0 * max(matrix.shape), f"its shape {matrix.shape}", "check the file")
     if hasattr(matrix, "check_format"):
+        # The full check skips this if the last pointer says that there are no entries.
+        if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+            raise ValueError("its index pointers decrease")
         matrix.check_format(full_check=True)
     rows = csr_array(matrix)
     rows.sum_duplicates()

@@ -117,7 +117,9 @@ def _parse(
         "sep": r"\s+" if separator == " " else separator,
         "decimal": mark,
         "dtype": {c: np.dtype(float if c in numeric else object) for c in range(width)},
-        "na_values": dict.fromkeys(numeric, _MISSING),
+        "header": None,
+        "skipinitialspace": True,
+        "low_memory": False,
         **_EXACT,
     }
     # A first row of the full width makes the parser refuse longer rows, and fill shorter ones.
@@ -130,14 +132,13 @@ def _parse(
             raise ValueError("some lines end in a bare carriage return")
         places = range(max(span[0] - first, 0), min(span[1] - first + 1, len(lines)))
         kept = [place for place in places if lines[place].lstrip(blank)]
-        frame = pd.read_csv(
-            io.BytesIO(b"\n".join([model, *(lines[place] for place in kept)])),
-            header=None,
-            keep_default_na=False,
-            skipinitialspace=True,
-            low_memory=False,
-            **options,
-        )
+        text = b"\n".join([model, *[lines[place] for place in kept]])
+        try:
+            frame = pd.read_csv(io.BytesIO(text), na_filter=False, **options)
+        except ValueError:
+            # Allowing for gaps is slow in each column, so it waits until there is one.
+            gaps = dict.fromkeys(numeric, _MISSING)
+            frame = pd.read_csv(io.BytesIO(text), na_values=gaps, keep_default_na=False, **options)
         if len(frame) != len(kept) + 1:
             raise ValueError("a quoted cell runs over several lines")
         words = frame[texts].to_numpy(object)[1:].T

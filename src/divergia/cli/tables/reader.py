@@ -69,7 +69,8 @@ def to_numbers(
     Parameters
     ----------
     missing : float, optional
-        What an empty or 'n/a' cell stands for, NaN included. By default it is an error.
+        What an empty or 'n/a' cell stands for. By default it is an error. NaN may stand for
+        some cells, but not for a whole row or column.
     infinite, negative : bool
         Whether +inf, and numbers below zero, are allowed.
     levels : int
@@ -102,13 +103,18 @@ def to_numbers(
             name = table.name(columns[place])
             raise source.error(f"the number in column {name!r} {problem}", table.lines[rows][row])
 
+    absent = np.isnan(values)
+    if missing != 0 and table.names and absent[0].all() and len(columns) > 1:
+        advice = f"if it belongs to the header, pass {source.flag('header-rows', 2)}"
+        raise source.error(f"its numbers are missing; {advice}", table.lines[rows][0])
     if missing is None:
-        if table.names and np.isnan(values[0]).all():
-            advice = f"if it belongs to the header, pass {source.flag('header-rows', 2)}"
-            raise source.error(f"its numbers are missing; {advice}", table.lines[rows][0])
-        refuse(np.isnan(values), "is missing" + "; write inf for a forbidden pair" * infinite)
+        refuse(absent, "is missing" + "; write inf for a forbidden pair" * infinite)
+    elif np.isnan(missing):
+        for axis, kind in enumerate(("column", "row")):
+            advice = f"is missing, as is the whole {kind}; fill it in, or leave it out with --drop"
+            refuse(absent & absent.all(axis=axis, keepdims=True), advice)
     else:
-        values[np.isnan(values)] = missing
+        values[absent] = missing
     refuse(np.isneginf(values) if infinite else np.isinf(values), "is infinite")
     if not negative:
         refuse(values < 0, "is negative")

@@ -31,11 +31,18 @@ def find_separator(sample: list[str], source: Source) -> str | None:
     best, spaced = max(supports.values()), _support(lines, " ")
     if spaced > max(2 * best, len(lines) / 2):
         return " "
-    found = next((mark for mark in _SEPARATORS if 2 * supports[mark] > best), None)
+
+    def is_likely(mark: str) -> bool:
+        if 2 * supports[mark] == best > 0:
+            return any(cells[1:] and is_number(cells[-1]) for cells in _rows(lines, mark))
+        return 2 * supports[mark] > best
+
+    found = next(filter(is_likely, _SEPARATORS), None)
     if found != ",":
         return found
-    if all(map(is_number, lines)):
-        return _one_column_or_two(lines, source)
+    body = lines if "," in lines[0] else lines[1:]
+    if all(map(is_number, body)):
+        return _one_column_or_two(body, source)
     return " " if 2 * spaced > best and _commas_are_in_numbers(lines, source) else ","
 
 
@@ -82,7 +89,7 @@ def _doubt(source: Source, other: str) -> ValueError:
 
 
 def _one_column_or_two(lines: list[str], source: Source) -> str | None:
-    """Judge a file with no header whose every line, such as '12,5', is a number as it stands."""
+    """Judge lines such as '12,5', each of which is a number as it stands."""
     if source.decimal == ",":
         return None
     pairs = [pair for line in lines if (pair := _TWO_INTEGERS.fullmatch(line.strip()))]

@@ -41,24 +41,26 @@ def write_array(array: Any, path: Path) -> None:
 def _rows(
     frame: Any, text: Callable[[str], Any], numbers: Callable[[Any], list[Any]]
 ) -> Iterator[Iterable[Sequence[Any]]]:
-    """Yield the header and then blocks of rows, spelled a column at a time."""
+    """Yield the header and then blocks of rows, with their strings and numbers spelled."""
+
+    def texts(cells: Any) -> list[Any]:
+        return [*map(text, map(str, cells.tolist()))]
+
     labelled = is_named(frame.index)
     if is_named(frame.columns):
         corner = [frame.index.name or ""] * labelled
         yield [[text(str(name)) for name in [*corner, *frame.columns]]]
-    if frame.dtypes.nunique() == 1:
-        columns = list(frame.to_numpy().T)
-    else:
-        columns = [column.to_numpy() for _, column in frame.items()]
+    alike = frame.dtypes.nunique() == 1
+    arrays = [frame.to_numpy()] if alike else [x.to_numpy()[:, None] for _, x in frame.items()]
     if labelled:
-        columns.insert(0, frame.index.to_numpy(object))
-    step = max(_BLOCK_CELLS // len(columns), 64)
+        arrays.insert(0, frame.index.to_numpy(object)[:, None])
+    step = _BLOCK_CELLS // frame.shape[1] + 1
     for start in range(0, len(frame), step):
-        parts = [column[start : start + step] for column in columns]
-        spelled = [
-            numbers(part) if part.dtype.kind in "biuf" else [*map(text, map(str, part.tolist()))]
-            for part in parts
-        ]
+        spelled = []
+        for array in arrays:
+            flat, width = array[start : start + step].ravel(), array.shape[1]
+            cells = numbers(flat) if flat.dtype.kind in "biuf" else texts(flat)
+            spelled += [cells[column::width] for column in range(width)]
         yield zip(*spelled, strict=True)
 
 
@@ -66,7 +68,7 @@ def _write_text(frame: Any, path: Path, separator: str) -> None:
     # Labels recur, as a row's does beside each of its neighbours.
     @lru_cache(1 << 20)
     def text(label: str) -> str:
-        label = as_inert(label)
+        label = label if label[:1].isalnum() else as_inert(label)
         return '"' + label.replace('"', '""') + '"' if _NEEDS_QUOTES.search(label) else label
 
     words = frame.select_dtypes(exclude="number").to_numpy(object).ravel()
