@@ -7,8 +7,6 @@ from divergia.deformed.elementary import (
     box_cox,
     box_cox_inverse,
     exp_excess,
-    exp_q,
-    log_q,
     log_ratio,
     log_span,
     polynomial,
@@ -34,6 +32,8 @@ __all__ = [
 # Most kernels import this package, and their disk cache follows its imports. So the rest is lazy.
 _HOMES = {
     "escort": "entropies",
+    "exp_q": "log_exp",
+    "log_q": "log_exp",
     "q_product": "products",
     "q_quotient": "products",
     "q_softmax": "softmax",
@@ -43,6 +43,7 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from divergia.deformed.entropies import escort, renyi_entropy, tsallis_entropy
+    from divergia.deformed.log_exp import exp_q, log_q
     from divergia.deformed.products import q_product, q_quotient
     from divergia.deformed.softmax import q_softmax
 else:

@@ -62,6 +62,39 @@ class _SteepZero(torch.autograd.Function):
         return torch.where(ctx.zero & (weights != 0), weights * math.inf, 0.0)
 
 
+class _KnownSlope(torch.autograd.Function):
+    """A function of each entry, or its sum over each row, that a kernel evaluates.
+
+    `slope` gives its derivative at each entry as a tensor, and so can be differentiated in turn.
+    """
+
+    @staticmethod
+    def forward(x: Tensor, value: Callable[[Any], Any], slope: Callable[[Tensor], Tensor]) -> Any:
+        return torch.as_tensor(value(to_numpy(x)))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        x, _, ctx.slope = inputs
+        ctx.summed = output.ndim < x.ndim
+        ctx.save_for_backward(x)
+        ctx.save_for_forward(x)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        weights = upstream[..., None] if ctx.summed else upstream
+        return weights * ctx.slope(*ctx.saved_tensors), None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
+        changes = tangent * ctx.slope(*ctx.saved_tensors)
+        return changes.sum(-1) if ctx.summed else changes
+
+    @staticmethod
+    def vmap(_: Any, axes: Any, x: Tensor, *functions: Any) -> tuple[Tensor, int]:
+        return with_slope(x.movedim(axes[0], 0), *functions), 0
+
+
+with_slope: Callable[..., Tensor] = _KnownSlope.apply
 differentiable_softmax: Callable[[Tensor, float], tuple[Tensor, bool]] = _Softmax.apply
 steep_zero: Callable[[Tensor], Tensor] = _SteepZero.apply
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from divergia._core.arrays import Array, is_tensor, namespace
 from divergia._core.validation import as_number, check_nonnegative, refuse_where
-from divergia.deformed.elementary import exp_q, log_q
-from divergia.deformed.operands import axis_last, in_double, in_precision_of
+from divergia.deformed import passes
+from divergia.deformed.log_exp import exp_q, log_q
+from divergia.deformed.operands import as_operand, as_rows, check_room, in_precision_of
 
 
 def q_product(factors: Array, q: float, *, axis: int = -1) -> Array:
@@ -25,22 +26,24 @@ def q_product(factors: Array, q: float, *, axis: int = -1) -> Array:
     """
     q = as_number(q, "q")
     if isinstance(factors, list | tuple) and factors and all(map(is_tensor, factors)):
+        if len(shapes := {tuple(factor.shape) for factor in factors}) > 1:
+            raise ValueError(f"factors must all have one shape, got {sorted(shapes)}")
         factors = namespace(*factors).stack(factors)
-    xp, array = namespace(factors), in_double(factors, "factors")
-    check_nonnegative(array, "factors")
-    rows = axis_last(array, "factors", axis)
-    if rows.shape[-1] == 0 or (q == 1 and (rows == 0).any()):
-        return in_precision_of(_plain_product(rows), factors)
-    _check_range(array, "factors", q)
-    place = (xp.argmin if q < 1 else xp.argmax)(rows, axis=-1, keepdims=True)
-    leads = xp.arange(rows.shape[-1], device=rows.device) == place
-
-    def product(skipped: Array) -> Array:
-        kept = xp.where(skipped[..., None], 1.0, rows)
-        rest = log_q(xp.where(leads, 1.0, kept), q).sum(-1)
-        return _shifted(xp.where(leads, kept, 0.0).sum(-1), rest, q)
-
-    return in_precision_of(_flat_where_clipped(product, rows[..., 0]), factors)
+    array = as_operand(factors, "factors")
+    rows = as_rows(array, "factors", axis, may_be_empty=True)
+    if is_tensor(array):
+        _check_factors(array, "factors", q)
+        return in_precision_of(_tensor_product(rows.double(), q), array)
+    if rows.size == 0:
+        return np.ones(rows.shape[:-1], rows.dtype)[()]
+    rows = np.ascontiguousarray(rows)
+    least, greatest, totals = passes.survey(rows)
+    leads, places = (least, rows.argmin(-1)) if q < 1 else (greatest, rows.argmax(-1))
+    rests = passes.row_sums(rows, passes.LOG, 1 - q, skipped=places)
+    values, valid = passes.entrywise(passes.products, 1 - q, leads, rests)
+    if not (valid and ((least >= 0) & np.isfinite(totals) & np.isfinite(rests)).all()):
+        _check_factors(array, "factors", q)
+    return in_precision_of(values, array)
 
 
 def q_quotient(x: Array, y: Array, q: float) -> Array:
@@ -53,34 +56,63 @@ def q_quotient(x: Array, y: Array, q: float) -> Array:
     >>> float(q_quotient(0.5, 1.25, 0))
     0.25
     """
-    q, xp = as_number(q, "q"), namespace(x, y)
-    top, bottom = in_double(x, "x"), in_double(y, "y")
-    if is_tensor(x) != is_tensor(y):
-        device = (x if is_tensor(x) else y).device
-        top, bottom = (
-            part if is_tensor(part) else xp.asarray(part.copy(), device=device)
-            for part in (top, bottom)
-        )
-    check_nonnegative(top, "x")
-    check_nonnegative(bottom, "y")
-    try:
-        np.broadcast_shapes(top.shape, bottom.shape)
-    except ValueError:
-        shapes = f"{tuple(top.shape)} and {tuple(bottom.shape)}"
-        raise ValueError(f"x and y must broadcast together, but have shapes {shapes}") from None
+    q, xp, top, bottom = as_number(q, "q"), namespace(x, y), as_operand(x, "x"), as_operand(y, "y")
+    if top.shape != bottom.shape:
+        try:
+            shape = np.broadcast_shapes(top.shape, bottom.shape)
+        except ValueError:
+            shapes = f"{tuple(top.shape)} and {tuple(bottom.shape)}"
+            raise ValueError(f"x and y must broadcast together, but have shapes {shapes}") from None
+        check_room(shape, "the quotient of x and y")
+    if xp is np:
+        pair = np.broadcast_arrays(*(np.asarray(part, np.float64) for part in (top, bottom)))
+        values, valid = passes.entrywise(passes.quotients, 1 - q, *pair)
+        if not (valid and values.size):
+            _check_quotient(top, bottom, q)
+        return in_precision_of(values, x, y)
+    device = (x if is_tensor(x) else y).device
+    top, bottom = (
+        (part if is_tensor(part) else xp.asarray(part.copy(), device=device)).double()
+        for part in (top, bottom)
+    )
+    _check_quotient(top, bottom, q)
     top, bottom = xp.broadcast_arrays(top, bottom)
+    return in_precision_of(_tensor_quotient(top, bottom, q), x, y)
+
+
+def _check_factors(x: Array, name: str, q: float) -> None:
+    check_nonnegative(x, name)
+    x = x.detach().double() if is_tensor(x) else np.asarray(x, np.float64)
+    overflowed = (x > 0) & (abs(log_q(x, q)) == math.inf)
+    refuse_where(overflowed, x, name, f"must have a log_q that a float can hold at q = {q:g}")
+
+
+def _check_quotient(x: Array, y: Array, q: float) -> None:
+    _check_factors(x, "x", q)
+    _check_factors(y, "y", q)
     if q >= 1:
-        refuse_where((top == 0) & (bottom == 0), bottom, "y", "must be positive where x is 0")
-    if q == 1:
-        with np.errstate(divide="ignore", over="ignore"):
-            return in_precision_of(top / bottom, x, y)
-    _check_range(top, "x", q)
-    _check_range(bottom, "y", q)
+        x, y = namespace(x).broadcast_arrays(x, y)
+        refuse_where((x == 0) & (y == 0), y, "y", "must be positive where x is 0")
 
+
+def _tensor_product(rows: Array, q: float) -> Array:
+    if rows.shape[-1] == 0 or (q == 1 and (rows == 0).any()):
+        return _plain_product(rows)
+    place = (rows.argmin if q < 1 else rows.argmax)(-1, keepdim=True)
+
+    def product(skipped: Array) -> Array:
+        kept = rows.where(~skipped[..., None], 1.0)
+        rest = log_q(kept.scatter(-1, place, 1.0), q).sum(-1)
+        return _shifted(kept.gather(-1, place)[..., 0], rest, q)
+
+    return _flat_where_clipped(product, rows[..., 0])
+
+
+def _tensor_quotient(x: Array, y: Array, q: float) -> Array:
     def quotient(skipped: Array) -> Array:
-        return _shifted(xp.where(skipped, 1.0, top), -log_q(xp.where(skipped, 1.0, bottom), q), q)
+        return _shifted(x.where(~skipped, 1.0), -log_q(y.where(~skipped, 1.0), q), q)
 
-    return in_precision_of(_flat_where_clipped(quotient, top), x, y)
+    return x / y if q == 1 else _flat_where_clipped(quotient, x)
 
 
 def _flat_where_clipped(function: Callable[[Array], Array], like: Array) -> Array:
@@ -88,7 +120,7 @@ def _flat_where_clipped(function: Callable[[Array], Array], like: Array) -> Arra
     xp = namespace(like)
     result = function(xp.zeros_like(like, dtype=xp.bool))
     clipped = (result == 0) | (result == math.inf)
-    if getattr(result, "requires_grad", False) and clipped.any():
+    if result.requires_grad and clipped.any():
         return xp.where(clipped, result.detach(), function(clipped))
     return result
 
@@ -101,20 +133,14 @@ def _plain_product(rows: Array) -> Array:
     return xp.where(overflowed, 1.0, others) * xp.where(zero, rows, 1.0).prod(-1)
 
 
-def _check_range(x: Array, name: str, q: float) -> None:
-    overflowed = (x > 0) & (abs(log_q(x, q)) == math.inf)
-    refuse_where(overflowed, x, name, f"must have a log_q that a float can hold at q = {q:g}")
-
-
 def _shifted(lead: Array, rest: Array, q: float) -> Array:
-    """Return exp_q(log_q(lead) + rest), keeping a small lead**(1 - q), which log_q rounds away."""
+    """Do for tensors what `powers.shifted` does, in steps that autograd can follow."""
     xp, power = namespace(lead), 1 - q
     if q == 1:
         return exp_q(log_q(lead, q) + rest, q)
-    with np.errstate(divide="ignore", over="ignore"):
-        small = lead**power < 0.5
-        near = exp_q(log_q(xp.where(small, 1.0, lead), q) + xp.where(small, 0.0, rest), q)
-        bracket = xp.where(small, lead, 1.0) ** power + power * rest
-        inside = small & (bracket > 0)
-        far = xp.where(inside, bracket, 1.0) ** (1 / power)
+    small = lead**power < 0.5
+    near = exp_q(log_q(xp.where(small, 1.0, lead), q) + xp.where(small, 0.0, rest), q)
+    bracket = xp.where(small, lead, 1.0) ** power + power * rest
+    inside = small & (bracket > 0)
+    far = xp.where(inside, bracket, 1.0) ** (1 / power)
     return xp.where(inside, far, xp.where(small, 0.0 if q < 1 else math.inf, near))

@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
-from divergia._core.arrays import Array, is_single_precision, is_tensor, namespace
-from divergia._core.validation import as_floats, as_number, refuse_where
-from divergia.deformed.operands import axis_last
+from divergia._core.arrays import Array, is_tensor, namespace
+from divergia._core.validation import as_number, refuse_where
+from divergia.deformed.operands import as_operand, as_rows, axis_back
 from divergia.deformed.softmax_kernels import softmax_rows
 
 
@@ -23,16 +21,8 @@ def q_softmax(scores: Array, q: float, *, axis: int = -1) -> Array:
     array([0.75, 0.25, 0.  ])
     """
     q, xp = as_number(q, "q"), namespace(scores)
-    single = is_single_precision(scores)
-    if is_tensor(scores):
-        array = scores.float() if single else scores.double()
-    elif single and type(scores) is np.ndarray:
-        array = scores.astype(np.float32, copy=False)
-    else:
-        array = as_floats(scores, "scores").astype(np.float32 if single else float, copy=False)
-    rows = axis_last(array, "scores", axis)
-    if rows.shape[-1] == 0:
-        raise ValueError(f"scores must have an entry along axis {axis}")
+    array = as_operand(scores, "scores")
+    rows = as_rows(array, "scores", axis)
     if is_tensor(scores):
         from divergia.deformed.autograd import differentiable_softmax
 
@@ -43,4 +33,4 @@ def q_softmax(scores: Array, q: float, *, axis: int = -1) -> Array:
         refuse_where(~(array < math.inf), array, "scores", "must be finite or -inf")
         top = xp.max(rows, axis=-1)
         refuse_where(top == -math.inf, top, "max(scores)", "must be finite in every row")
-    return xp.moveaxis(p, -1, axis)
+    return axis_back(p, axis)
