@@ -53,8 +53,8 @@ def viterbi(unary: Array, pairwise: Array, *, q: float | None = None) -> tuple[I
         moves, move_shifts = _unsaturated(moves, pairwise, float(q))
         paths, scores = best_paths(nodes, moves)
         steps = nodes.shape[-2]
-        move_shifts = np.broadcast_to(move_shifts, (*move_shifts.shape[:-1], steps - 1))
-        scores = np.asarray(scores + steps * node_shifts + move_shifts.sum(-1))
+        repeats = steps - 1 if moves.shape[-3] == 1 else 1
+        scores = np.asarray(scores + steps * node_shifts + repeats * move_shifts.sum(-1))
     if is_single_precision(unary) and is_single_precision(pairwise):
         with np.errstate(over="ignore"):
             return paths, scores.astype(np.float32)[()]
@@ -67,6 +67,9 @@ def _unsaturated(scores: Floats, given: Array, q: float) -> tuple[Floats, Floats
     log_q levels off at 1 / (q - 1), so it cannot tell tiny factors apart for q < 1, or huge ones
     for q > 1. But log_q(f) = log_q(r) + r**(1 - q) log_q(f / r), and the last term can.
     """
+    # One entry alone usually shows that a matrix is far from levelling off.
+    if q == 1 or (abs((1 - q) * scores[..., 0, 0]) < 1 - _SATURATED).all():
+        return scores, np.zeros(scores.shape[:-2])
     factors, axes = as_floats(given, "factors").reshape(scores.shape), (-2, -1)
     if q < 1:
         scales = factors.max(axes, keepdims=True)

@@ -1,21 +1,29 @@
-"""Choosing the order in which nodes are summed out."""
+"""Choosing the order in which nodes are summed out.
 
+NetworkX's treewidth functions return bags and not an order, take quadratic time even on a path,
+and cannot stop once the tables are too large. So the two greedy rules are written out here.
+"""
+
+import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, TypeAlias
 
 Adjacency: TypeAlias = dict[int, set[int]]
+Scopes: TypeAlias = Sequence[tuple[int, ...]]
 # Each node in turn, with the neighbours that it has when its turn comes.
 Elimination: TypeAlias = list[tuple[int, set[int]]]
+# A rule yields nodes one by one. Its caller eliminates each from the graph before the next.
+Rule: TypeAlias = Callable[[Adjacency], Iterable[int]]
 
 # Below this mean size of a table, a better order would not repay the search.
 _SMALL_TABLE = 2048
-# The minimum-fill heuristic scans every node at every step.
+# The minimum-fill rule scans every node at every step.
 _MOST_NODES_FOR_FILL = 300
 
 
-def interaction_graph(n_nodes: int, scopes: Sequence[tuple[int, ...]]) -> Any:
+def interaction_graph(n_nodes: int, scopes: Scopes) -> Any:
     """Return the NetworkX graph in which every scope is a clique."""
     import networkx as nx
 
@@ -24,12 +32,14 @@ def interaction_graph(n_nodes: int, scopes: Sequence[tuple[int, ...]]) -> Any:
     return graph
 
 
-def eliminate(graph: Any, sizes: Sequence[int], max_entries: int) -> Elimination:
-    """Return the order, among those of NetworkX's heuristics, with the fewest table entries."""
+def eliminate(scopes: Scopes, sizes: Sequence[int], max_entries: int) -> Elimination:
+    """Return the order, among those of three rules, with the fewest table entries."""
     best, limit, widths = None, max_entries, []
-    for heuristic in _heuristics(graph):
-        adjacency = {node: set(graph[node]) for node in graph}
-        order, entries = _follow(adjacency, heuristic(adjacency), sizes, limit)
+    rules: list[Rule] = [_least_degree, _sweep]
+    if len(sizes) <= _MOST_NODES_FOR_FILL:
+        rules.append(_least_fill)
+    for rule in rules:
+        order, entries = _follow(rule, scopes, sizes, limit)
         widths.append(max(len(neighbours) for _, neighbours in order))
         if entries <= limit:
             best, limit = order, entries
@@ -44,32 +54,57 @@ def eliminate(graph: Any, sizes: Sequence[int], max_entries: int) -> Elimination
     return best
 
 
-def _heuristics(graph: Any) -> Iterator[Callable[[Adjacency], Callable[[Adjacency], Any]]]:
-    from networkx.algorithms.approximation import treewidth
-    from networkx.utils import reverse_cuthill_mckee_ordering
-
-    yield lambda adjacency: treewidth.MinDegreeHeuristic(adjacency).best_node
-    # A sweep suits grids, on which the greedy rules do badly.
-    sweep = reverse_cuthill_mckee_ordering(graph)
-    yield lambda _: lambda _: next(sweep)
-    if len(graph) <= _MOST_NODES_FOR_FILL:
-        yield lambda _: treewidth.min_fill_in_heuristic
-
-
 def _follow(
-    adjacency: Adjacency, choose: Callable[[Adjacency], Any], sizes: Sequence[int], limit: int
+    rule: Rule, scopes: Scopes, sizes: Sequence[int], limit: int
 ) -> tuple[Elimination, int]:
-    """Eliminate as `choose` says, but stop once the tables pass `limit` entries."""
-    order, entries, node = [], 0, None
-    complete = False
-    while adjacency and entries <= limit:
-        # The heuristics answer None once what remains is one clique.
-        complete = complete or (node := choose(adjacency)) is None
-        chosen = next(iter(adjacency)) if complete or node is None else node
-        neighbours = adjacency.pop(chosen)
+    """Eliminate as `rule` says, but stop once the tables pass `limit` entries."""
+    graph: Adjacency = {node: set() for node in range(len(sizes))}
+    for scope in scopes:
+        for first, second in combinations(scope, 2):
+            graph[first].add(second)
+            graph[second].add(first)
+    order, entries = [], 0
+    for node in rule(graph):
+        neighbours = graph.pop(node)
+        order.append((node, neighbours))
+        entries += sizes[node] * math.prod([sizes[other] for other in neighbours])
+        if entries > limit:
+            break
         for other in neighbours:
-            adjacency[other] |= neighbours
-            adjacency[other] -= {other, chosen}
-        order.append((chosen, neighbours))
-        entries += sizes[chosen] * math.prod(sizes[other] for other in neighbours)
+            graph[other] |= neighbours
+            graph[other] -= {other, node}
     return order, entries
+
+
+def _least_degree(graph: Adjacency) -> Iterator[int]:
+    # Among equals, the node whose neighbours changed longest ago goes first.
+    queue = sorted((len(neighbours), 0, node) for node, neighbours in graph.items())
+    turn = 0
+    while graph:
+        degree, _, node = heapq.heappop(queue)
+        if node in graph and len(neighbours := graph[node]) == degree:
+            yield node
+            turn += 1
+            for other in neighbours:
+                heapq.heappush(queue, (len(graph[other]), turn, other))
+
+
+def _sweep(graph: Adjacency) -> Iterable[int]:
+    """Cross the graph from one side, which suits grids, where the greedy rules do badly."""
+    import networkx as nx
+
+    return list(nx.utils.reverse_cuthill_mckee_ordering(nx.from_dict_of_lists(graph)))
+
+
+def _least_fill(graph: Adjacency) -> Iterator[int]:
+    def fill(node: int) -> tuple[int, int]:
+        neighbours = graph[node]
+        return sum(len(neighbours - graph[other]) - 1 for other in neighbours), len(neighbours)
+
+    fills = {node: fill(node) for node in graph}
+    while graph:
+        node = min(graph, key=fills.__getitem__)
+        neighbours = graph[node]
+        yield node
+        for other in neighbours.union(*(graph[near] for near in neighbours)):
+            fills[other] = fill(other)

@@ -9,15 +9,22 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices
 from divergia._core.errors import InfeasibleError
-from divergia._core.validation import as_count, as_floats, as_number, check_memory, refuse_where
+from divergia._core.validation import (
+    as_count,
+    as_floats,
+    as_generator,
+    as_number,
+    check_memory,
+    refuse_where,
+)
 from divergia.deformed import box_cox
+from divergia.graphical.chain import Chain
 from divergia.graphical.elimination import interaction_graph
 from divergia.graphical.law import Law
 from divergia.graphical.methods import exact_law
-from divergia.graphical.models import Chain, Model
+from divergia.graphical.models import Model
 from divergia.graphical.scores import (
     Potentials,
-    Term,
     chain_scores,
     check_summable,
     read_potentials,
@@ -134,7 +141,7 @@ class MarkovField:
             )
         check_summable(nodes, "unary")
         check_summable(moves, "pairwise")
-        model = Chain(nodes, moves, as_count(max_entries, "max_entries"))
+        model = Chain(nodes.copy(), moves.copy(), as_count(max_entries, "max_entries"))
         return cls.__new__(cls)._adopt(range(len(nodes)), model, q, budget)
 
     @property
@@ -188,7 +195,9 @@ class MarkovField:
 
         For q < 1 the later ones may lie outside the support.
         """
-        k = min(as_count(k, "k"), math.prod(self._model.sizes))
+        k = as_count(k, "k")
+        # Each node with a choice at least doubles the count, so a few of them settle the matter.
+        k = min(k, math.prod([size for size in self._model.sizes if size > 1][: k.bit_length()]))
         check_memory(50.0 * k * len(self._names), f"listing {k:,} configurations", "lower k")
         states = self._model.tree.best(k)[0].astype(np.intp)
         energies = self._model.energy(states)
@@ -225,16 +234,9 @@ class MarkovField:
             x = np.asarray(x)[:, np.argsort([self._index[node] for node in x.columns])]
         elif hasattr(x, "items"):
             return self._log_evidence(self._evidence(x))
-        states, sizes = as_floats(x, "x"), self._model.sizes
-        if states.shape[-1:] != (len(sizes),):
-            raise ValueError(
-                f"x must have a state for each of the {len(sizes)} nodes on its last axis, but "
-                f"has shape {states.shape}"
-            )
-        valid = (states >= 0) & (states < sizes) & (states == np.floor(states))
-        refuse_where(~valid, states, "x", "must hold each node's state, counted from 0")
-        energies = self._model.energy(states.reshape(-1, len(sizes)).astype(np.intp))
-        return self._log_probs(energies).reshape(states.shape[:-1])[()]
+        states = self._states(x)
+        deficits = self._model.deficits(states.reshape(-1, len(self._names)))
+        return self._law.log_probs(deficits).reshape(states.shape[:-1])[()]
 
     def prob(self, x: Mapping[Any, int] | Array) -> Any:
         """Return exp(log_prob(x))."""
@@ -242,7 +244,8 @@ class MarkovField:
 
     def table(self) -> Floats:
         """Return p for every configuration, with an axis for each node."""
-        return np.exp(self._log_probs(self._model.energy_table()))
+        deficits = self._model.deficit_table()
+        return np.exp(self._law.log_probs(deficits))
 
     def condition(self, evidence: Mapping[Any, int]) -> "MarkovField":
         """Return the field of the other nodes, given the states of some.
@@ -261,15 +264,15 @@ class MarkovField:
             raise InfeasibleError(f"the evidence has probability 0: {dict(evidence)!r:.200}")
         # Past these bounds the field is uniform, or sits on its modes, to every digit.
         scale = math.exp(min(max((self._q - 1) * log_mass, -600.0), 500.0))
-        terms = [Term(scope, scale * table) for scope, table in model.terms if scope]
-        model = Model(model.sizes, terms, model.max_entries)
-        return MarkovField.__new__(MarkovField)._adopt(names, model, self._q, self._budget)
+        return MarkovField.__new__(MarkovField)._adopt(
+            names, model.scaled(scale), self._q, self._budget
+        )
 
     def sample(self, size: int | None = None, random_state: Any = None) -> Indices:
         """Draw exact, independent configurations, as size x nodes; one row if `size` is None."""
         count = 1 if size is None else as_count(size, "size", at_least=0)
         check_memory(32.0 * count * len(self._names), "sampling", "draw fewer at a time")
-        samples = self._law.sample(count, np.random.default_rng(random_state))
+        samples = self._law.sample(count, as_generator(random_state))
         return samples[0] if size is None else samples
 
     def __repr__(self) -> str:
@@ -300,6 +303,23 @@ class MarkovField:
             raise ValueError(f"there is no node {node!r}; the nodes are {self.nodes!r:.200}")
         return self._index[node]
 
+    def _states(self, x: Array) -> Indices:
+        whole = type(x) is np.ndarray and x.dtype.kind in "biu"
+        given, sizes = x if whole else as_floats(x, "x"), np.array(self._model.sizes, np.uintp)
+        if given.shape[-1:] != sizes.shape:
+            raise ValueError(
+                f"x must have a state for each of the {len(sizes)} nodes on its last axis, but "
+                f"has shape {given.shape}"
+            )
+        check_memory(10.0 * given.size, "x", "pass it in parts")
+        with np.errstate(invalid="ignore"):
+            states: Indices = given.astype(np.intp, copy=False)
+        # Read as unsigned, a negative state is a huge one.
+        faulty = states.view(np.uintp) >= sizes
+        rule = "must hold each node's state, counted from 0"
+        refuse_where(faulty if whole else faulty | (states != given), given, "x", rule)
+        return states
+
     def _evidence(self, evidence: Mapping[Any, int]) -> dict[int, int]:
         if not hasattr(evidence, "items"):
             raise ValueError(f"evidence must map nodes to states, got {evidence!r:.200}")
@@ -311,19 +331,17 @@ class MarkovField:
                 raise ValueError(f"{name} must be below {self._model.sizes[k]}, got {value}")
         return fixed
 
-    def _log_probs(self, energies: Floats) -> Floats:
-        return self._law.log_probs(np.minimum(energies - self._model.top, 0.0))
-
     def _log_evidence(self, fixed: dict[int, int]) -> float:
         """Return log P(evidence), from its best completion and the total relative to that."""
-        states = np.array([fixed.get(k, -1) for k in range(len(self._names))])
+        states = np.full(len(self._names), -1)
+        states[list(fixed)] = list(fixed.values())
         rest = self._model.given(fixed)
         if rest.sizes:
             if not rest.is_feasible():
                 self._model.mode  # noqa: B018 (raises if the field itself allows nothing)
                 return -math.inf
             states[states < 0] = rest.mode
-        log_best = float(self._log_probs(self._model.energy(states[None]))[0])
+        log_best = float(self._law.log_probs(self._model.deficits(states[None]))[0])
         if not rest.sizes or log_best == -math.inf:
             return log_best
         law = exact_law(rest, self._q, self._budget, (self._q - 1) * log_best)

@@ -6,17 +6,17 @@ potentials on the graph's cliques. Only at q = 1 is it conditional independence.
 """
 
 from collections.abc import Hashable, Iterable
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, is_single_precision
-from divergia._core.validation import as_count, as_floats, as_number, refuse_where
-from divergia.deformed import box_cox, exp_q, log_ratio
+from divergia._core.validation import as_count, as_floats, as_number, check_memory, refuse_where
+from divergia.deformed import exp_q
+from divergia.graphical.differences import interacting_axes
 from divergia.graphical.field import MAX_ENTRIES
 from divergia.graphical.models import Model
-from divergia.graphical.scores import Potentials, Term, as_scores, read_potentials, spread
+from divergia.graphical.scores import Potentials, Term, as_names, as_scores, read_potentials, spread
 
 Nodes = Iterable[Hashable] | None
 
@@ -37,21 +37,11 @@ def minimal_graph(table: Array, q: float, *, nodes: Nodes = None, tol: float | N
     import networkx as nx
 
     f, names = _positive_table(table, nodes)
-    power = 1 - as_number(q, "q")
     default = 1e-5 if is_single_precision(table) else 1e-10
     tolerance = as_number(default if tol is None else tol, "tol", at_least=0)
-    # With every f**power at least 1, log_q keeps the digits of each entry.
-    with np.errstate(over="ignore"):
-        logs = log_ratio(np, f, f.min() if power > 0 else f.max())
-        scores, slopes = box_cox(np, logs, power), np.exp(power * logs)
-    refuse_where(slopes > 1e290, f, "table", f"spans too wide a range for q = {q:g}")
-    slack = tolerance * slopes + 4 * np.finfo(float).eps * abs(scores)
+    pairs = interacting_axes(f, as_number(q, "q"), tolerance)
     graph = nx.empty_graph(names)
-    for i, j in combinations(range(f.ndim), 2):
-        u, room = (np.moveaxis(array, (i, j), (0, 1)) for array in (scores, slack))
-        mixed = (u[1:, 1:] - u[1:, :-1]) - (u[:-1, 1:] - u[:-1, :-1])
-        if (abs(mixed) > room[1:, 1:] + room[1:, :-1] + room[:-1, 1:] + room[:-1, :-1]).any():
-            graph.add_edge(names[i], names[j])
+    graph.add_edges_from((names[i], names[j]) for i, j in pairs)
     return graph
 
 
@@ -93,13 +83,15 @@ def clique_potentials(
     graph = minimal_graph(table, q, nodes=nodes, tol=tol)
     names = list(graph)
     cliques = sorted(tuple(sorted(map(names.index, clique))) for clique in nx.find_cliques(graph))
-    rest, axes = as_scores(table, "table", as_number(q, "q")), tuple(range(len(names)))
-    potentials = {}
+    scores, axes = as_scores(table, "table", as_number(q, "q")), tuple(range(len(names)))
+    terms: list[Term] = []
     for scope in dict.fromkeys([(axis,) for axis in axes] + cliques):
-        potential = rest[tuple(slice(None) if axis in scope else 0 for axis in axes)].copy()
-        rest -= spread(Term(scope, potential), axes)
-        potentials[tuple(names[axis] for axis in scope)] = potential
-    return potentials
+        face = tuple(slice(None) if axis in scope else 0 for axis in axes)
+        potential = scores[face].copy()
+        for term in terms:
+            potential -= spread(term, axes)[face]
+        terms.append(Term(scope, potential))
+    return {tuple(names[axis] for axis in scope): potential for scope, potential in terms}
 
 
 def table_from_potentials(
@@ -124,9 +116,11 @@ def _positive_table(table: Array, nodes: Nodes) -> tuple[Floats, list[Hashable]]
     f = as_floats(table, "table")
     if f.ndim == 0 or f.size == 0:
         raise ValueError(f"table must have a non-empty axis for each node, got shape {f.shape}")
-    rule = "must be positive and finite, since a clipped entry hides the sum of the potentials"
-    refuse_where(~((f > 0) & (f < np.inf)), f, "table", rule)
-    names: list[Hashable] = list(range(f.ndim) if nodes is None else nodes)
+    check_memory(32.0 * f.size, "table", "use fewer nodes or states")
+    if not (f.min() > 0 and f.max() < np.inf):
+        rule = "must be positive and finite, since a clipped entry hides the sum of the potentials"
+        refuse_where(~((f > 0) & (f < np.inf)), f, "table", rule)
+    names = list(as_names(range(f.ndim) if nodes is None else nodes))
     if len(names) != f.ndim or len(set(names)) != f.ndim:
         raise ValueError(f"nodes must give each of the {f.ndim} axes its own name, got {names}")
     return f, names

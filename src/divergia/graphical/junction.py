@@ -3,15 +3,24 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices
 from divergia._core.errors import InfeasibleError
+from divergia._core.threads import map_blocks
 from divergia._core.validation import check_memory
-from divergia.graphical.elimination import eliminate, interaction_graph
-from divergia.graphical.scores import Term, spread
-from divergia.graphical.tree_kernels import Layout, collect, distribute, draw, list_best
+from divergia.graphical.elimination import eliminate
+from divergia.graphical.scores import Term, less_top, spread
+from divergia.graphical.tree_kernels import (
+    DRAWS_AT_ONCE,
+    Layout,
+    collect,
+    distribute,
+    draw,
+    list_best,
+)
 
 
 class JunctionTree:
@@ -22,14 +31,11 @@ class JunctionTree:
     """
 
     def __init__(self, sizes: Sequence[int], terms: Sequence[Term], max_entries: int) -> None:
-        graph = interaction_graph(len(sizes), [term.scope for term in terms])
-        order = eliminate(graph, sizes, max_entries)[::-1]
+        order = eliminate([term.scope for term in terms], sizes, max_entries)[::-1]
         self.sizes = sizes
-        self.position = {node: c for c, (node, _) in enumerate(order)}
-        self.cliques = [
-            (node, *sorted(given, key=self.position.__getitem__, reverse=True))
-            for node, given in order
-        ]
+        self.nodes = np.array([node for node, _ in order])
+        place = self.position.tolist().__getitem__
+        self.cliques = [(node, *sorted(given, key=place, reverse=True)) for node, given in order]
         self.shapes = [tuple(sizes[node] for node in clique) for clique in self.cliques]
         self.layout = self._lay_out()
         self.regrets = np.zeros(self.layout.start[-1])
@@ -37,15 +43,25 @@ class JunctionTree:
             if term.scope:
                 c = self._holder(term.scope)
                 table = self.table(self.regrets, c).reshape(self.shapes[c])
-                table += spread(term, self.cliques[c])
-        forbidden = any(not term.scope and term.table == -math.inf for term in terms)
-        if forbidden or collect(self.layout, self.regrets, True) == -math.inf:
-            raise InfeasibleError("every configuration is forbidden")
+                table += less_top(spread(term, self.cliques[c]))
+        self._find_regrets(any(not term.scope and term.table == -math.inf for term in terms))
+
+    @cached_property
+    def position(self) -> Indices:
+        """The clique that decides each node. `nodes` is its inverse."""
+        return np.argsort(self.nodes)
 
     def table(self, flat: Array, c: int) -> Array:
         """View clique c's part of `flat` as states x rows."""
         start = self.layout.start
         return flat[start[c] : start[c + 1]].reshape(self.shapes[c][0], -1)
+
+    def as_terms(self) -> list[Term]:
+        """Return the regrets, as a table for each clique."""
+        pairs = enumerate(zip(self.cliques, self.shapes, strict=True))
+        return [
+            Term(nodes, self.table(self.regrets, c).reshape(shape)) for c, (nodes, shape) in pairs
+        ]
 
     def link(self, c: int) -> Indices:
         """Return the row of clique c that each entry of its parent selects."""
@@ -65,12 +81,12 @@ class JunctionTree:
         distribute(self.layout, tables)
         return tables
 
-    def sample(self, beta: float, size: int, rng: np.random.Generator) -> Array:
-        """Draw configurations from exp(beta E)."""
-        uniforms = rng.random((size, len(self.sizes)))
-        entries = np.empty(uniforms.shape, np.intp)
-        draw(self.layout, self.conditionals(beta)[1], uniforms, entries)
-        return self.states(entries)
+    def sample(self, beta: float, rng: np.random.Generator, rows: Indices, out: Indices) -> None:
+        """Draw configurations from exp(beta E), into these rows of `out`."""
+        tables, uniforms = self.conditionals(beta)[1], rng.random((len(rows), len(self.sizes)))
+        cost = DRAWS_AT_ONCE * 2.0 * self.layout.states.sum()
+        arrays = self.nodes, tables, uniforms, rows, out
+        map_blocks(draw, math.ceil(len(rows) / DRAWS_AT_ONCE), cost, self.layout, *arrays)
 
     def best(self, k: int, floor: float = -math.inf) -> tuple[Array, Floats]:
         """Return up to k configurations with E - max E above `floor`, best first, and the gaps."""
@@ -83,14 +99,15 @@ class JunctionTree:
     def states(self, entries: Array) -> Array:
         """Turn each clique's entry into each node's state, overwriting `entries`."""
         entries //= self.layout.rows.astype(entries.dtype)
-        return entries.take([self.position[node] for node in range(len(self.sizes))], axis=1)
+        return entries.take(self.position, axis=1)
 
     def node_marginals(self, beliefs: Floats) -> Floats:
         """Return nodes x states, padded with zeros."""
-        marginals = np.zeros((len(self.sizes), max(self.sizes)))
-        for node, c in self.position.items():
-            marginals[node, : self.sizes[node]] = self.table(beliefs, c).sum(1)
-        return marginals
+        states = self.layout.states
+        lengths, marginals = self.layout.rows.repeat(states), np.zeros((len(states), states.max()))
+        sums = np.add.reduceat(beliefs, lengths.cumsum() - lengths)
+        marginals[np.arange(states.max()) < states[:, None]] = sums
+        return marginals[self.position]
 
     def holds(self, scope: tuple[int, ...]) -> bool:
         """Say whether one clique has all these nodes."""
@@ -104,14 +121,21 @@ class JunctionTree:
         return np.array(table.sum(tuple(range(len(axes), table.ndim))))
 
     def _holder(self, scope: tuple[int, ...]) -> int:
-        return max(self.position[node] for node in scope)
+        return int(max(map(self.position.item, scope)))
+
+    def _find_regrets(self, forbidden: bool) -> None:
+        if forbidden or collect(self.layout, self.regrets, True) == -math.inf:
+            raise InfeasibleError("every configuration is forbidden")
 
     @cached_property
     def _ranked(self) -> Indices:
-        ranked = np.empty(len(self.regrets), np.intp)
-        for c, rows in enumerate(self.layout.rows):
-            order = np.argsort(-self.table(self.regrets, c), axis=0, kind="stable")
-            self.table(ranked, c)[:] = order * rows + np.arange(rows)
+        ranked, (states, rows, start, *_) = np.empty(len(self.regrets), np.intp), self.layout
+        # Consecutive tables of one shape are sorted together.
+        changes = np.flatnonzero((states[1:] != states[:-1]) | (rows[1:] != rows[:-1])) + 1
+        for first, last in pairwise([0, *changes, len(states)]):
+            run, width = slice(start[first], start[last]), rows[first]
+            order = (-self.regrets[run]).reshape(-1, states[first], width).argsort(1, kind="stable")
+            ranked[run] = (order * width + np.arange(width)).ravel()
         return ranked
 
     def _lay_out(self) -> Layout:
@@ -120,7 +144,7 @@ class JunctionTree:
         patterns: dict[tuple[tuple[int, ...], tuple[int, ...]], int] = {}
         for c, (_, *given) in enumerate(self.cliques[1:], 1):
             # A separate component hangs from the clique before it, with nothing in common.
-            parent = self.position[given[0]] if given else c - 1
+            parent = self.position.item(given[0]) if given else c - 1
             pattern = self.shapes[parent], tuple(map(self.cliques[parent].index, given))
             if pattern not in patterns:
                 patterns[pattern] = length
@@ -135,7 +159,42 @@ class JunctionTree:
             rows: Array = np.arange(math.prod(sizes)).reshape(sizes)
             link = links[start : start + math.prod(shape)].reshape(shape)
             link[...] = spread(Term(axes, rows), tuple(range(len(shape))))
-        states, starts = np.array([shape[0] for shape in self.shapes]), np.r_[0, entries.cumsum()]
+        states, starts = (
+            np.array([shape[0] for shape in self.shapes]),
+            np.append(0, entries.cumsum()),
+        )
         return Layout(
             states, entries // states, starts, np.array(parents), np.array(link_starts), links
         )
+
+
+class ChainTree(JunctionTree):
+    """The tree of a chain, built with no loop over its nodes: clique t decides t, given t - 1."""
+
+    def __init__(self, unary: Floats, moves: Floats, max_entries: int) -> None:
+        steps, n = unary.shape
+        if (entries := n + (steps - 1) * n * n) > max_entries:
+            raise ValueError(
+                f"this query needs the chain's junction tree, whose {entries:,} table entries are "
+                f"more than max_entries = {max_entries:,}; raise max_entries"
+            )
+        check_memory(32.0 * entries, "the junction tree", "shorten the chain")
+        self.sizes, self.nodes = [n] * steps, np.arange(steps)
+        self.shapes = [(n,), *[(n, n)] * (steps - 1)]
+        self.regrets = np.empty(entries)
+        unary, moves = less_top(unary, 1), less_top(moves, (1, 2))
+        self.regrets[:n] = unary[0]
+        np.add(unary[1:, :, None], moves.mT, out=self.regrets[n:].reshape(-1, n, n))
+        self.layout = Layout(
+            states=np.full(steps, n),
+            rows=np.where(self.nodes > 0, n, 1),
+            start=np.append(0, n + n * n * self.nodes),
+            parent=np.maximum(self.nodes - 1, 0),
+            link_start=np.where(self.nodes > 1, n, 0),
+            links=np.append(np.arange(n), np.arange(n).repeat(n if steps > 2 else 0)),
+        )
+        self._find_regrets(forbidden=False)
+
+    @cached_property
+    def cliques(self) -> list[tuple[int, ...]]:  # type: ignore[override]
+        return [(0,), *((t, t - 1) for t in range(1, len(self.sizes)))]

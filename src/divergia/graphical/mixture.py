@@ -48,10 +48,12 @@ class Gibbs(Law):
         return mixed_beliefs(self.model.tree, self.betas, self.weights)
 
     def sample(self, size: int, rng: np.random.Generator) -> Indices:
-        parts = rng.choice(len(self.betas), size, p=self.weights)
         samples = np.empty((size, len(self.model.sizes)), np.intp)
-        for part, count in zip(*np.unique(parts, return_counts=True), strict=True):
-            samples[parts == part] = self.model.tree.sample(self.betas[part], count, rng)
+        counts = rng.multinomial(size, self.weights)
+        rows = rng.permutation(size) if len(counts) > 1 else np.arange(size)
+        for beta, count, end in zip(self.betas, counts, counts.cumsum(), strict=True):
+            if count:
+                self.model.tree.sample(beta, rng, rows[end - count : end], samples)
         return samples
 
 

@@ -10,10 +10,12 @@ from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.errors import InfeasibleError
 from divergia._core.threads import map_blocks
 from divergia._core.validation import check_memory
-from divergia.graphical.chain_kernels import sum_product
-from divergia.graphical.decoding import best_paths
+from divergia.graphical.energy_kernels import FlatTerms, term_energies
 from divergia.graphical.junction import JunctionTree
 from divergia.graphical.scores import Term, spread
+
+# This is NumPy's limit.
+_MOST_AXES = 64
 
 
 class Model:
@@ -43,7 +45,7 @@ class Model:
     @cached_property
     def span(self) -> float:
         """A bound on the difference between two finite energies."""
-        return sum(_span(term.table) for term in self.terms)
+        return sum(finite_span(term.table) for term in self.terms)
 
     def is_feasible(self) -> bool:
         """Say whether any configuration is allowed."""
@@ -54,13 +56,20 @@ class Model:
 
     def energy(self, states: Indices) -> Floats:
         """Return E for each row of `states`."""
-        total = np.zeros(len(states))
-        for scope, table in self.terms:
-            total += table[tuple(states[:, node] for node in scope)]
-        return total
+        out, terms = np.zeros(len(states)), self._flat_terms
+        map_blocks(term_energies, len(out), 1.5 * len(terms.nodes), terms, read_only(states), out)
+        return out
 
-    def energy_table(self) -> Floats:
-        """Return E for every configuration, with an axis for each node."""
+    def deficits(self, states: Indices) -> Floats:
+        """Return E - max E for each row of `states`. It is a sum of regrets, so nothing cancels."""
+        return self._regrets.energy(states)
+
+    def deficit_table(self) -> Floats:
+        """Return E - max E for every configuration, with an axis for each node."""
+        self._check_table_size()
+        return self._regrets.energy_table()
+
+    def _check_table_size(self) -> None:
         log_count = sum(map(math.log10, self.sizes))
         if log_count > math.log10(self.max_entries) + 1e-12:
             raise ValueError(
@@ -68,10 +77,26 @@ class Model:
                 f"max_entries = {self.max_entries:,}"
             )
         check_memory(64 * 10**log_count, "the full table", "use marginals or samples")
-        table, axes = np.zeros(self.sizes), tuple(range(len(self.sizes)))
-        for term in self.terms:
-            table += spread(term, axes)
+        if len(self.sizes) > _MOST_AXES:
+            raise ValueError(f"a table has at most {_MOST_AXES} axes, one for each node")
+
+    def energy_table(self) -> Floats:
+        """Return E for every configuration, with an axis for each node."""
+        self._check_table_size()
+        # The table grows from its last axis to its first, so most terms meet a small one.
+        table, axes = np.zeros(()), tuple(range(len(self.sizes)))
+        for term in sorted(self.terms, key=lambda term: -min(term.scope, default=len(axes))):
+            part = spread(term, axes[min(term.scope, default=len(axes)) :])
+            if np.broadcast_shapes(table.shape, part.shape) == table.shape:
+                table += part
+            else:
+                table = table + part
         return table
+
+    def scaled(self, scale: float) -> "Model":
+        """Return the model whose scores are multiplied by `scale`, less its constant terms."""
+        terms = [Term(scope, scale * table) for scope, table in self.terms if scope]
+        return Model(self.sizes, terms, self.max_entries)
 
     def given(self, evidence: Mapping[int, int]) -> "Model":
         """Return the model of the other nodes, numbered afresh in the same order."""
@@ -106,78 +131,27 @@ class Model:
         """Return nodes x states for a mixture of Gibbs distributions, padded with zeros."""
         return self.tree.node_marginals(mixed_beliefs(self.tree, betas, weights))
 
+    @cached_property
+    def _regrets(self) -> "Model":
+        return Model(self.sizes, self.tree.as_terms(), self.max_entries)
+
+    @cached_property
+    def _flat_terms(self) -> FlatTerms:
+        scopes, tables = zip(*self.terms, strict=True)
+        nodes = np.array([node for scope in scopes for node in scope], np.intp)
+        return FlatTerms(
+            scores=np.concatenate(tables, axis=None),
+            starts=np.cumsum([0, *(table.size for table in tables[:-1])]),
+            ends=np.cumsum([0, *map(len, scopes)]),
+            nodes=nodes,
+            sizes=np.array(self.sizes, np.intp)[nodes],
+        )
+
     def _log_sum(self, beta: float) -> float:
         return self.tree.conditionals(beta)[0]
 
     def _pass_cost(self) -> float:
         return 3.0 * len(self.tree.regrets)
-
-
-class Chain(Model):
-    """A chain held as two arrays. It builds a junction tree only for what its kernels cannot do."""
-
-    def __init__(self, unary: Floats, pairwise: Floats, max_entries: int) -> None:
-        self.unary, self.pairwise = read_only(unary.copy()), read_only(pairwise.copy())
-        self.sizes, self.max_entries = [unary.shape[1]] * len(unary), max_entries
-
-    @cached_property
-    def terms(self) -> Sequence[Term]:
-        return [Term((t,), table) for t, table in enumerate(self.unary)] + [
-            Term((t, t + 1), table) for t, table in enumerate(self._moves)
-        ]
-
-    @cached_property
-    def mode(self) -> Indices:
-        return best_paths(self.unary, self.pairwise)[0]
-
-    @cached_property
-    def span(self) -> float:
-        return len(self.unary) * (_span(self.unary) + _span(self.pairwise))
-
-    def energy(self, states: Indices) -> Floats:
-        steps = np.arange(len(self.unary))
-        terms = self.unary[steps, states]
-        terms[:, 1:] += self._moves[steps[:-1], states[:, :-1], states[:, 1:]]
-        # A running sum has one order whatever the batch, so the mode always gets exactly `top`.
-        return np.asarray(terms.cumsum(1)[:, -1])
-
-    def marginals(self, betas: Floats, weights: Floats) -> Floats:
-        # The reference path moves only the log-sum, which is not wanted here.
-        path = np.zeros(len(self.unary), np.intp)
-
-        def work(start: int, stop: int) -> tuple[Floats, list[int]]:
-            part = np.zeros(self.unary.shape)
-            return part, [
-                k
-                for k in range(start, stop)
-                if math.isnan(sum_product(*self._arrays, path, betas[k], weights[k], part))
-            ]
-
-        blocks = map_blocks(work, len(betas), self._pass_cost())
-        total: Floats = sum((part for part, _ in blocks[1:]), blocks[0][0])
-        if failed := [k for _, left in blocks for k in left]:
-            total += super().marginals(betas[failed], weights[failed])
-        return total
-
-    def log_sums(self, betas: Floats) -> Floats:
-        self.mode  # noqa: B018 (found once, before the threads ask for it)
-        return super().log_sums(betas)
-
-    @property
-    def _arrays(self) -> tuple[Floats, Floats]:
-        return self.unary, self.pairwise
-
-    @property
-    def _moves(self) -> Floats:
-        steps, n = self.unary.shape
-        return np.broadcast_to(self.pairwise, (steps - 1, n, n))
-
-    def _log_sum(self, beta: float) -> float:
-        log_sum = sum_product(*self._arrays, self.mode, beta, 0.0, np.empty((0, 0)))
-        return super()._log_sum(beta) if math.isnan(log_sum) else log_sum
-
-    def _pass_cost(self) -> float:
-        return self.unary.size * (4 + self.sizes[0] / 10) + 2.0 * self.pairwise.size
 
 
 def mixed_beliefs(tree: JunctionTree, betas: Floats, weights: Floats) -> Floats:
@@ -195,6 +169,7 @@ def mixed_beliefs(tree: JunctionTree, betas: Floats, weights: Floats) -> Floats:
     return sum(others, first)
 
 
-def _span(table: Floats) -> float:
+def finite_span(table: Floats) -> float:
+    """Return the largest difference between two finite scores."""
     allowed = table[table > -math.inf]
     return float(np.ptp(allowed)) if allowed.size else 0.0

@@ -1,13 +1,14 @@
 """Users' tables as checked additive scores."""
 
 import math
+import sys
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from divergia._core.arrays import Array, Floats
-from divergia._core.validation import as_floats, refuse_where
+from divergia._core.validation import as_floats, check_memory, refuse_where
 from divergia.deformed import log_q
 
 Potentials: TypeAlias = Mapping[Any, Array] | Iterable[tuple[Any, Array]]
@@ -25,18 +26,38 @@ class Term(NamedTuple):
 def as_scores(value: Array, name: str, factors_at: float | None = None) -> Floats:
     """Return scores as they are, or the log_q of factors if q is given. In both, -inf forbids."""
     array = as_floats(value, name)
+    check_memory(16.0 * array.size, name, "use fewer nodes or states")
     if factors_at is not None:
-        forbidden = array == -math.inf
-        valid = forbidden | ((array >= 0) & (array < math.inf))
-        refuse_where(~valid, array, name, "must hold finite non-negative factors, or -inf")
-        logs = np.asarray(log_q(np.where(forbidden, 1.0, array), factors_at))
-        rule = f"must have a log_q within {LARGEST_SCORE:g} of 0 at q = {factors_at:g}"
-        refuse_where((array > 0) & (abs(logs) > LARGEST_SCORE), array, name, rule)
-        return np.where(forbidden, -math.inf, logs)
+        return _factor_scores(array, name, factors_at)
     if not array.max(initial=0.0) <= LARGEST_SCORE:
         rule = f"must hold scores up to {LARGEST_SCORE:g}, or -inf"
         refuse_where(~(array <= LARGEST_SCORE), array, name, rule)
     return array
+
+
+def _factor_scores(factors: Floats, name: str, q: float) -> Floats:
+    if factors.min(initial=1.0) > 0 and factors.max(initial=1.0) < math.inf:
+        logs = np.asarray(log_q(factors, q))
+        # log_q levels off on one side, so only the other can be out of range.
+        if abs(logs.max(initial=0.0) if q < 1 else logs.min(initial=0.0)) <= LARGEST_SCORE:
+            return logs
+    forbidden = factors == -math.inf
+    valid = forbidden | ((factors >= 0) & (factors < math.inf))
+    refuse_where(~valid, factors, name, "must hold finite non-negative factors, or -inf")
+    logs = np.asarray(log_q(np.where(forbidden, 1.0, factors), q))
+    rule = f"must have a log_q within {LARGEST_SCORE:g} of 0 at q = {q:g}"
+    refuse_where((factors > 0) & (abs(logs) > LARGEST_SCORE), factors, name, rule)
+    return np.where(forbidden, -math.inf, logs)
+
+
+def as_names(nodes: Any) -> tuple[Hashable, ...]:
+    """Return the names that a user gives the nodes."""
+    try:
+        names = tuple(nodes)
+        hash(names)
+    except TypeError:
+        raise ValueError(f"nodes must be a list of hashable names, got {nodes!r:.200}") from None
+    return names
 
 
 def check_summable(scores: Floats, name: str) -> None:
@@ -77,7 +98,7 @@ def read_potentials(
         ) from None
     if not found:
         raise ValueError(f"{name} must name at least one node")
-    order = tuple(found if nodes is None else nodes)
+    order = as_names(found if nodes is None else nodes)
     if len(order) != len(found) or set(order) != set(found):
         raise ValueError(f"nodes must list each node of {name} once, got {order!r:.200}")
     index = {node: k for k, node in enumerate(order)}
@@ -102,6 +123,11 @@ def read_potentials(
         table.flags.writeable = False
         terms.append(Term(tuple(index[node] for node in scope), table))
     return order, sizes, terms
+
+
+def less_top(scores: Floats, axes: int | tuple[int, ...] | None = None) -> Floats:
+    """Subtract the largest score, lest a huge one round the other tables away in a sum."""
+    return np.asarray(scores - scores.max(axes, keepdims=True, initial=-sys.float_info.max))
 
 
 def spread(term: Term, axes: tuple[int, ...]) -> Floats:

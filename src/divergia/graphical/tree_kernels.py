@@ -10,6 +10,9 @@ from divergia._core import scalar
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import formula, kernel, lean_kernel, loop
 
+# Each draw waits on its own last step, so several are advanced in turn.
+DRAWS_AT_ONCE = 16
+
 
 class Layout(NamedTuple):
     """Clique c decides one node, given nodes that earlier cliques decide. Its parent is earlier.
@@ -115,19 +118,30 @@ def distribute(tree: Layout, tables: Floats) -> None:
                 table[k, r] *= masses[r]
 
 
-@lean_kernel
-def draw(tree: Layout, conditionals: Floats, uniforms: Floats, entries: Indices) -> None:
-    """Sample from the root down, and note each sample's entry in each clique."""
-    for k in range(len(entries)):
-        for c in range(len(tree.states)):
-            left, row = uniforms[k, c], _row(tree, c, entries, k)
-            for state in range(tree.states[c]):
-                entry = state * tree.rows[c] + row
-                mass = conditionals[tree.start[c] + entry]
-                if mass > 0:
-                    entries[k, c], left = entry, left - mass
-                    if left < 0:
-                        break
+@kernel
+def draw(
+    start: int,
+    stop: int,
+    tree: Layout,
+    nodes: Indices,
+    conditionals: Floats,
+    uniforms: Floats,
+    rows: Indices,
+    out: Indices,
+) -> None:
+    """Sample groups of configurations from the root down, into these rows of `out`."""
+    entries = np.empty((min(DRAWS_AT_ONCE, len(rows)), len(nodes)), np.intp)
+    for first in range(start * DRAWS_AT_ONCE, stop * DRAWS_AT_ONCE, DRAWS_AT_ONCE):
+        for c in range(len(nodes)):
+            begin, states, width, node = tree.start[c], tree.states[c], tree.rows[c], nodes[c]
+            for k in range(min(DRAWS_AT_ONCE, len(rows) - first)):
+                left, row, chosen = uniforms[first + k, c], _row(tree, c, entries, k), 0
+                # Random choices would mislead a branch. Rounding never picks a state of mass 0.
+                for state in range(states):
+                    mass = conditionals[np.uint64(begin + state * width + row)]
+                    chosen = scalar.where((mass > 0) & (left >= 0), state, chosen)
+                    left -= mass
+                entries[k, c], out[rows[first + k], node] = chosen * width + row, chosen
 
 
 @kernel
