@@ -1,15 +1,17 @@
 """What every distribution offers, under the names that scipy.stats uses."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from divergia._core.arrays import Array, answer_dtype
+from divergia._core.arrays import Array, is_single_precision
 from divergia._core.validation import (
     as_count,
     as_floats,
+    as_generator,
     check_finite,
     check_memory,
     refuse_where,
@@ -18,20 +20,52 @@ from divergia.distributions.blocks import Sample, block_rows, map_points, over_b
 
 Shape = tuple[int, ...]
 
+# A draw takes about this many times as long as a density.
+_DRAW_COST = 4
 
-def as_parameter(value: Array, name: str) -> Array:
+
+def check_room(size: float, name: str) -> None:
+    """Refuse an array that leaves no memory for the few others of its size that work needs."""
+    check_memory(32.0 * size, name, "pass it in parts")
+
+
+def as_parameter(value: Array, name: str, *, positive: bool = False) -> Array:
     """Return a finite float64 copy, so that later changes to `value` leave the member alone."""
-    array = np.array(as_floats(value, name))
-    check_finite(array, name)
+    array = as_floats(value, name)
+    check_room(array.size, name)
+    array = np.array(array)
+    # On one number, NumPy's checks would take most of a constructor's time.
+    if array.ndim or not (0 if positive else -math.inf) < array.item() < math.inf:
+        check_finite(array, name)
+        if positive:
+            refuse_where(array <= 0, array, name, "must be positive")
     array.flags.writeable = False
     return array
 
 
 def as_positive(value: Array, name: str) -> Array:
     """Return a parameter that must be above zero."""
-    array = as_parameter(value, name)
-    refuse_where(array <= 0, array, name, "must be positive")
-    return array
+    return as_parameter(value, name, positive=True)
+
+
+def is_normal(values: Array) -> Array:
+    """Mark the positive floats that have all their digits."""
+    return (values >= sys.float_info.min) & (values < math.inf)
+
+
+def check_normal(values: Array, name: str) -> None:
+    """Refuse parameters that imply a mean beyond the range of floats."""
+    if values.ndim or not is_normal(values):
+        refuse_where(~is_normal(values), values, name, "must lie within the range of floats")
+
+
+def in_precision_of(values: Array, given: Array) -> Array:
+    """Return NumPy values in float32 if the array or tensor `given` has single precision."""
+    dtype = getattr(given, "dtype", None)
+    if dtype is values.dtype or not (is_single_precision(given) or "complex64" in str(dtype)):
+        return values[()]
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)[()]
 
 
 def common_shape(**shapes: Shape) -> Shape:
@@ -39,10 +73,12 @@ def common_shape(**shapes: Shape) -> Shape:
     if not any(shapes.values()):
         return ()
     try:
-        return np.broadcast_shapes(*shapes.values())
+        shape = np.broadcast_shapes(*shapes.values())
     except ValueError:
         listed = " and ".join(f"{name} {shape}" for name, shape in shapes.items())
         raise ValueError(f"the stacks do not broadcast: {listed}") from None
+    check_room(math.prod(shape), f"the stack of {' and '.join(shapes)}")
+    return shape
 
 
 class Distribution(ABC):
@@ -110,14 +146,13 @@ class Distribution(ABC):
             return values
 
         if self.batch_shape:
-            common_shape(x=points.shape[: points.ndim - ndim], parameters=self.batch_shape)
+            stack = common_shape(x=points.shape[: points.ndim - ndim], parameters=self.batch_shape)
+            check_room(math.prod(stack + self.event_shape), "the stack of x and parameters")
             with np.errstate(all="ignore"):
                 values = block(points)
         else:
             values = map_points(block, points, ndim)
-        with np.errstate(over="ignore"):
-            single = getattr(x, "dtype", None) == np.complex64
-            return values.astype(np.float32 if single else answer_dtype(x), copy=False)[()]
+        return in_precision_of(values, x)
 
     def pdf(self, x: Array) -> Array:
         """Return the density, or the probability if discrete."""
@@ -134,9 +169,9 @@ class Distribution(ABC):
         row = self.batch_shape + self.event_shape
         count, width = math.prod(stack), math.prod(row)
         check_memory(8.0 * count * width, f"drawing {count} samples", "draw them in parts")
-        rng = np.random.default_rng(random_state)
+        rng = as_generator(random_state)
         with np.errstate(all="ignore"):
-            if count <= block_rows(width):
+            if count <= block_rows(_DRAW_COST * width):
                 return self._draw(rng, (count, *self.batch_shape)).reshape(stack + row)[()]
             out = np.empty((count, *row), self._draw(rng, (0, *self.batch_shape)).dtype)
         entropy = rng.integers(2**63, size=2).tolist()
@@ -146,7 +181,7 @@ class Distribution(ABC):
             shape = (rows.stop - rows.start, *self.batch_shape)
             out[rows] = self._draw(np.random.Generator(stream), shape)
 
-        over_blocks(fill, count, width)
+        over_blocks(fill, count, _DRAW_COST * width)
         return out.reshape(stack + row)
 
     @classmethod
@@ -157,7 +192,9 @@ class Distribution(ABC):
 
     @classmethod
     def _as_array(cls, x: Array, name: str) -> Array:
-        return as_floats(x, name)
+        array = as_floats(x, name)
+        check_room(array.size, name)
+        return array
 
     @staticmethod
     def _admits_samples(x: Array) -> Array:
@@ -185,17 +222,15 @@ class Distribution(ABC):
                 f"got {points.shape}"
             )
 
+        points = np.ascontiguousarray(points)
         sample = Sample(points)
         if not cls._admits_sample(sample):
             refuse_where(~cls._admits_samples(points), points.real, "samples", cls._sample_rule)
-            if points.dtype.kind != "c":
-                raise ValueError("the sum of the samples overflows; rescale them")
+            raise ValueError("the sum of the samples overflows; rescale them")
         return sample if weights is None else Sample.weighted(points, weights)
 
     @classmethod
     def _admits_sample(cls, sample: Sample) -> bool:
-        """Pass valid real samples quickly. On an interval, it is enough that the extremes are."""
-        if sample.points.dtype.kind == "c":
-            return False
+        """Pass valid samples quickly. On an interval, it is enough that the extremes are."""
         low, high, mean = sample.survey
         return math.isfinite(mean) and bool(cls._admits_samples(low) and cls._admits_samples(high))

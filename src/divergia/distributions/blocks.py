@@ -50,12 +50,16 @@ def map_points(
     """
     stack = points.shape[: points.ndim - point_ndim]
     flat = points.reshape(math.prod(stack), *points.shape[len(stack) :])
+    width = cost * math.prod(flat.shape[1:])
+    if len(flat) <= block_rows(width):
+        with np.errstate(all="ignore"):
+            return function(flat).reshape(stack)
     out = np.empty(len(flat))
 
     def fill(rows: slice) -> None:
         out[rows] = function(flat[rows])
 
-    over_blocks(fill, len(flat), cost * math.prod(flat.shape[1:]))
+    over_blocks(fill, len(flat), width)
     return out.reshape(stack)
 
 
@@ -98,8 +102,8 @@ class Sample:
 
     @cached_property
     def survey(self) -> tuple[float, float, float]:
-        """The least, the greatest and the mean of real numbers."""
-        low, high, total = survey(self.points.reshape(-1), self.weights)
+        """The least, the greatest and the mean of real numbers, or of complex ones' parts."""
+        low, high, total = survey(self.points.ravel().view(np.float64), self.weights)
         return low, high, total / self.mass
 
     def average(self, total: Callable[[Array, Floats], Array]) -> Array:

@@ -130,7 +130,8 @@ class CurvedFamily:
         Its inverse, over n, is the covariance of a fit to n samples, for large n.
         """
         u = np.atleast_1d(as_parameter(u, "u"))
-        member, recentre = self(u), _recentring(self(u), self(u).mean())
+        member = self(u)
+        recentre = _recentring(member, member.mean())
         member = recentre(member)
         natural = self._in(lambda member: recentre(member).natural, member._size)
 

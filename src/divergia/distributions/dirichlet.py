@@ -8,10 +8,10 @@ import numpy as np
 from scipy import special
 
 from divergia._core.arrays import Array
-from divergia.deformed import exp_excess, log_ratio
 from divergia.distributions import stirling
-from divergia.distributions.base import Shape, as_positive, common_shape
+from divergia.distributions.base import Shape, as_positive, check_normal, common_shape, is_normal
 from divergia.distributions.blocks import Sample, row_sums
+from divergia.distributions.entrywise import log_ratios, scaled_excess
 from divergia.distributions.family import ExponentialFamily
 from divergia.distributions.gamma import mean_and_spread, refuse_equal
 from divergia.distributions.shapes import concentrations
@@ -24,18 +24,30 @@ _SAFE_SHAPE = 0.1
 class _Proportions(ExponentialFamily):
     """Everything that depends on the concentrations alone, which are also theta."""
 
-    _natural_rule = "have two or more entries, all positive"
+    _natural_rule = "have two or more entries, all positive, whose shares floats can hold"
     _moment_rule = "be two or more mean logarithms with sum(exp(eta)) < 1"
 
     alpha: Array
 
-    @cached_property
-    def _total(self) -> Array:
-        return self.alpha.sum(-1, keepdims=True)
+    def _set(self, alpha: Array, name: str) -> None:
+        self.alpha, self.batch_shape = alpha, alpha.shape[:-1]
+        with np.errstate(over="ignore"):
+            self._total = row_sums(alpha)[..., None]
+        check_normal(self._total[..., 0], f"sum({name})")
+        self._shares = alpha / self._total
+        check_normal(self._shares, f"({name} / sum({name}))")
 
     @cached_property
-    def _shares(self) -> Array:
-        return self.alpha / self._total
+    def _complements(self) -> Array:
+        """1 less each share. For one above 1/2, that would cancel, and the others are summed."""
+        leads = self._shares > 0.5
+        others = row_sums(np.where(leads, 0.0, self._shares))[..., None]
+        return np.where(leads, others, 1 - self._shares)
+
+    @property
+    def _log_shares(self) -> Array:
+        near_one = np.log1p(-np.minimum(self._complements, 0.5))
+        return np.where(self._shares > 0.5, near_one, np.log(self._shares))
 
     @cached_property
     def _level(self) -> Array:
@@ -46,29 +58,33 @@ class _Proportions(ExponentialFamily):
     def moments(self) -> Array:
         with np.errstate(all="ignore"):
             slopes = stirling.remainder_slope(self.alpha) - stirling.remainder_slope(self._total)
-        return slopes + np.log(self._shares)
+        return slopes + self._log_shares
 
     @property
     def cumulant(self) -> Array:
         with np.errstate(all="ignore"):
-            return ((self.alpha - 1) * np.log(self._shares)).sum(-1) - self._level
+            return ((self.alpha - 1) * self._log_shares).sum(-1) - self._level
+
+    @property
+    def _size(self) -> int:
+        return int(self.alpha.shape[-1])
 
     def _natural(self) -> Array:
         return self.alpha
 
     def _kl(self, other: Self) -> Array:
         steps = other.alpha - self.alpha
-        step = steps.sum(-1, keepdims=True)
+        step = row_sums(steps)[..., None]
         of_parts = stirling.remainder_divergence(other.alpha, self.alpha, steps)
         of_total = stirling.remainder_divergence(other._total, self._total, step)
         # The difference of the totals is known better than the totals are.
         growth = np.where(
             abs(step) < self._total / 2,
             np.log1p(step / self._total),
-            log_ratio(np, other._total, self._total),
+            log_ratios(other._total, self._total),
         )
-        log_shares = log_ratio(np, self.alpha, other.alpha) + growth
-        return (of_parts + other.alpha * exp_excess(np, log_shares)).sum(-1) - of_total[..., 0]
+        log_shares = log_ratios(self.alpha, other.alpha) + growth
+        return row_sums(of_parts + scaled_excess(other.alpha, log_shares)) - of_total[..., 0]
 
     def _fisher_product(self, v: Array) -> Array:
         def change(a: Array, step: Array) -> Array:
@@ -78,7 +94,8 @@ class _Proportions(ExponentialFamily):
 
     @classmethod
     def _admits_natural(cls, theta: Array) -> Array:
-        return (theta > 0).all(-1) & (theta.shape[-1] > 1)
+        totals = row_sums(theta)[..., None]
+        return (is_normal(totals) & is_normal(theta / totals)).all(-1) & (theta.shape[-1] > 1)
 
     @classmethod
     def _admits_moments(cls, eta: Array) -> Array:
@@ -114,16 +131,17 @@ class Dirichlet(_Proportions):
     _sample_rule = "must be positive, since a zero leaves the likelihood with no maximum"
 
     def __init__(self, alpha: Array) -> None:
-        self.alpha = as_positive(alpha, "alpha")
-        if self.alpha.ndim == 0 or self.alpha.shape[-1] < 2:
-            raise ValueError(f"alpha needs two or more entries, but has shape {self.alpha.shape}")
-        self.batch_shape, self.event_shape = self.alpha.shape[:-1], self.alpha.shape[-1:]
+        alpha = as_positive(alpha, "alpha")
+        if alpha.ndim == 0 or alpha.shape[-1] < 2:
+            raise ValueError(f"alpha needs two or more entries, but has shape {alpha.shape}")
+        self._set(alpha, "alpha")
+        self.event_shape = alpha.shape[-1:]
 
     def mean(self) -> Array:
         return self._shares.copy()
 
     def var(self) -> Array:
-        return self._shares * (self._total - self.alpha) / self._total / (self._total + 1)
+        return self._shares * self._complements / (self._total + 1)
 
     def _parameters(self) -> dict[str, Any]:
         return {"alpha": self.alpha}
@@ -132,8 +150,6 @@ class Dirichlet(_Proportions):
         return np.log(x)
 
     def _log_density(self, x: Array) -> Array:
-        # With the rows innermost, NumPy's loops are long.
-        x = np.asfortranarray(x) if len(x) > 8 * x.shape[-1] else x
         return row_sums(stirling.gamma_log_kernel(x, self.alpha, self._shares)) + self._level
 
     def _draw(self, rng: np.random.Generator, stack: Shape) -> Array:
@@ -148,7 +164,8 @@ class Dirichlet(_Proportions):
         points = super()._as_array(x, name)
         # The domain's own check is slow on short rows, so it sees only what fails this one.
         if points.ndim and points.size and points.min() >= 0:
-            totals = row_sums(points)
+            with np.errstate(over="ignore"):
+                totals = row_sums(points)
             if max(totals.max() - 1, 1 - totals.min()) < 1e-9:
                 return points
         return SIMPLEX.validate(x, name) if points.size else points
@@ -182,9 +199,11 @@ class Beta(_Proportions):
 
     def __init__(self, a: Array, b: Array) -> None:
         a, b = as_positive(a, "a"), as_positive(b, "b")
-        self.batch_shape = common_shape(a=a.shape, b=b.shape)
-        self.alpha = as_positive(np.stack(np.broadcast_arrays(a, b), axis=-1), "alpha")
-        self.a, self.b = np.moveaxis(self.alpha, -1, 0)
+        alpha = np.empty((*common_shape(a=a.shape, b=b.shape), 2))
+        alpha[..., 0], alpha[..., 1] = a, b
+        alpha.flags.writeable = False
+        self._set(alpha, "[a, b]")
+        self.a, self.b = self.alpha[..., 0][()], self.alpha[..., 1][()]
 
     def mean(self) -> Array:
         return self.a / (self.a + self.b)

@@ -7,25 +7,22 @@ import numpy as np
 
 from divergia._core.arrays import Array
 from divergia._core.validation import as_count, check_memory, check_nonnegative, refuse_where
-from divergia.deformed import exp_excess
 from divergia.distributions import stirling
 from divergia.distributions.base import Shape, as_parameter
-from divergia.distributions.blocks import Sample, over_blocks
+from divergia.distributions.blocks import Sample, row_sums
+from divergia.distributions.entrywise import find_labels, kl_terms
 from divergia.distributions.family import ExponentialFamily
+from divergia.distributions.sums import is_whole
 from divergia.divergences.domains import SIMPLEX
-from divergia.divergences.power import KL
 from divergia.divergences.screening import EPSILON
 
-# Up to here, comparing a draw with every threshold beats a binary search.
-_FEW_CATEGORIES = 24
+# With this many points in the guide to a list of categories, a draw seldom has to search.
+_GUIDE_POINTS = 4096
+_LARGEST_DRAWN_RATE = 9e18
 
 
 def _is_count(x: Array) -> Array:
     return (x >= 0) & (x < np.inf) & (np.floor(x) == x)
-
-
-def _kl_terms(p: Array, q: Array) -> Array:
-    return KL().term.value(np, p, q)
 
 
 class _Discrete(ExponentialFamily):
@@ -45,8 +42,7 @@ class _Discrete(ExponentialFamily):
 
     @classmethod
     def _admits_sample(cls, sample: Sample) -> bool:
-        x = sample.points
-        return all(over_blocks(lambda rows: cls._admits_samples(x[rows]).all(), len(x), 1))
+        return super()._admits_sample(sample) and is_whole(sample.points)
 
 
 class _Finite(_Discrete):
@@ -61,6 +57,10 @@ class _Finite(_Discrete):
     @property
     def moments(self) -> Array:
         return self._probs[..., :-1].copy()
+
+    @property
+    def _size(self) -> int:
+        return int(self._probs.shape[-1]) - 1
 
     @property
     def cumulant(self) -> Array:
@@ -82,11 +82,12 @@ class _Finite(_Discrete):
         return other._probs - self._probs
 
     def _kl(self, other: Self) -> Array:
-        p, q, changes = self._probs, other._probs, self._changes(other)
-        close = p * exp_excess(np, np.log1p(changes / p))
-        terms = np.where(abs(changes) < p / 2, close, _kl_terms(p, q))
-        underflowed = (q < 1e-300) & (p > 2 * q)
-        return np.where(underflowed, p * (self._logs - other._logs - 1) + q, terms).sum(-1)
+        p, q = self._probs, other._probs
+        terms = kl_terms(p, q, self._changes(other))
+        if q.min(initial=1.0) < 1e-300:
+            underflowed = (q < 1e-300) & (p > 2 * q)
+            terms = np.where(underflowed, p * (self._logs - other._logs - 1) + q, terms)
+        return row_sums(terms)
 
     def _fisher_product(self, v: Array) -> Array:
         probs, v = np.broadcast_arrays(self._probs, _append(v, 0.0))
@@ -174,8 +175,9 @@ class Bernoulli(_Finite):
 
     @classmethod
     def _fit(cls, sample: Sample) -> Self:
-        ones, zeros = sample.average(lambda x, weights: np.array([weights @ x, weights @ (1 - x)]))
-        return cls(ones / (ones + zeros))
+        # The rounding of a weighted mean must not move it off the boundary, or past it.
+        low, high, mean = sample.survey
+        return cls(min(max(mean, low), high))
 
 
 class Categorical(_Finite):
@@ -191,8 +193,9 @@ class Categorical(_Finite):
     """
 
     def __init__(self, probs: Array) -> None:
-        self._probs = as_parameter(SIMPLEX.validate(probs, "probs"), "probs")
-        totals = self._probs.sum(-1, keepdims=True)
+        self._probs = as_parameter(probs, "probs")
+        SIMPLEX.validate(probs, "probs")
+        totals = row_sums(self._probs)[..., None]
         # Dividing by a total that is 1 but for rounding would only add more rounding.
         self._probs = self._probs / np.where(abs(totals - 1) > 16 * EPSILON, totals, 1.0)
         self.batch_shape = self._probs.shape[:-1]
@@ -210,14 +213,15 @@ class Categorical(_Finite):
     ) -> Self:
         """Return the frequencies. By default the last category is the largest one seen."""
         # A sample with no weight still shows that its category exists.
-        points = cls._sample(samples, None).points
-        seen = int(points.max()) + 1
+        sample = cls._sample(samples, None)
+        points, seen = sample.points, int(sample.survey[1]) + 1
         count = (
             seen if n_categories is None else as_count(n_categories, "n_categories", at_least=seen)
         )
-        check_memory(32.0 * count, f"a list of {count} categories", "number them from 0")
-        probs = cls._fit(Sample.weighted(points, weights))._probs
-        return cls(np.pad(probs, (0, count - len(probs))))
+        check_memory(
+            32.0 * min(count, 1e300), f"a list of {count:.3g} categories", "number them from 0"
+        )
+        return cls._fit(Sample.weighted(points, weights), count)
 
     def mean(self) -> Array:
         return self._probs @ self._labels
@@ -235,6 +239,12 @@ class Categorical(_Finite):
         totals = self._probs.cumsum(-1)
         return totals / totals[..., -1:]
 
+    @cached_property
+    def _guide(self) -> Array:
+        # The points number a power of two, so that a draw is scaled exactly.
+        size = max(_GUIDE_POINTS, 1 << self._probs.size.bit_length())
+        return np.searchsorted(self._thresholds, np.arange(size) / size, side="right")
+
     def _parameters(self) -> dict[str, Any]:
         return {"probs": self._probs}
 
@@ -250,8 +260,10 @@ class Categorical(_Finite):
 
     def _draw(self, rng: np.random.Generator, stack: Shape) -> Array:
         uniform = rng.random(stack)
-        if not self.batch_shape and self._probs.size > _FEW_CATEGORIES:
-            return np.searchsorted(self._thresholds, uniform, side="right")
+        if not self.batch_shape:
+            labels = np.empty(stack, np.int64)
+            find_labels(uniform.ravel(), self._thresholds, self._guide, labels.ravel())
+            return labels
         labels = np.zeros(stack, np.min_scalar_type(self._probs.shape[-1]))
         for threshold in np.moveaxis(self._thresholds, -1, 0)[:-1]:
             labels += uniform >= threshold
@@ -262,8 +274,8 @@ class Categorical(_Finite):
         return cls(_append(eta, np.maximum(1 - eta.sum(-1), 0.0)))
 
     @classmethod
-    def _fit(cls, sample: Sample) -> Self:
-        counts = np.bincount(sample.points.astype(np.intp), sample.weights)
+    def _fit(cls, sample: Sample, n_categories: int = 0) -> Self:
+        counts = np.bincount(sample.points.astype(np.intp), sample.weights, n_categories)
         return cls(counts / counts.sum())
 
 
@@ -328,10 +340,12 @@ class Poisson(_Discrete):
         return np.where(k == 0, -self.rate, values + stirling.gamma_log_level(shape, shape))
 
     def _draw(self, rng: np.random.Generator, stack: Shape) -> Array:
+        rule = f"must be at most {_LARGEST_DRAWN_RATE:g} for draws to fit in integers"
+        refuse_where(self.rate > _LARGEST_DRAWN_RATE, self.rate, "rate", rule)
         return rng.poisson(self.rate, stack)
 
     def _kl(self, other: Self) -> Array:
-        return _kl_terms(self.rate, other.rate)
+        return kl_terms(self.rate, other.rate, other.rate - self.rate)
 
     def _fisher_product(self, v: Array) -> Array:
         return self.moments * v

@@ -5,13 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
-from divergia._core.arrays import Array
-from divergia._core.validation import refuse_where
+from divergia._core.arrays import Array, read_only
+from divergia._core.validation import check_memory, refuse_where
 from divergia.distributions.base import Shape, as_parameter, common_shape
 from divergia.distributions.blocks import Sample
+from divergia.distributions.quadratic import (
+    MOST_COORDINATES,
+    is_clearly_definite,
+    mean_and_covariance,
+    squared_distances,
+)
 from divergia.distributions.sums import deviations, row_offsets, row_squares
 from divergia.divergences.screening import EPSILON
 from divergia.divergences.spd import LogDet
+
+# A matrix with no eigenvalue below this, given a diagonal of 1, needs no closer look.
+_WELL_CONDITIONED = 1e-9
 
 
 def as_vector_and_matrix(
@@ -26,6 +35,7 @@ def as_vector_and_matrix(
     size = (matrix.shape or centre.shape or (1,))[-1]
     if size == 0:
         raise ValueError(f"{names[0]} and {names[1]} must have at least one coordinate")
+    _check_matrix_room(size)
     centre = np.full(size, centre) if centre.ndim == 0 else centre
     matrix = matrix * np.eye(size) if matrix.ndim == 0 else matrix
     if centre.shape[-1] != size:
@@ -33,6 +43,10 @@ def as_vector_and_matrix(
             f"{names[0]} has {centre.shape[-1]} coordinates, but {names[1]} is {matrix.shape}"
         )
     return centre, matrix
+
+
+def _check_matrix_room(dim: int) -> None:
+    check_memory(48.0 * dim * dim, f"a matrix for {dim:,} coordinates", "use fewer")
 
 
 def transform(matrices: Array, vectors: Array) -> Array:
@@ -60,6 +74,8 @@ class Ellipsoid:
             refuse_where(given <= 0, given, names[1], "must be positive")
             return cls(centre, matrix)
         common_shape(**{names[0]: centre.shape[:-1], names[1]: matrix.shape[:-2]})
+        if is_clearly_definite(matrix, _WELL_CONDITIONED):
+            return cls(centre, matrix)
         return cls(centre, LogDet().validate(matrix, names[1]))
 
     @property
@@ -99,11 +115,20 @@ class Ellipsoid:
 
     def squared_distance(self, x: Array) -> Array:
         """Return the quadratic form, which is +inf at an infinite point."""
-        return row_squares(self.whiten(x))
+        if self._compiled is None:
+            return row_squares(self.whiten(x))
+        return squared_distances(x, *self._compiled)
+
+    @cached_property
+    def _compiled(self) -> tuple[Array, Array] | None:
+        """The arrays for the kernel, which takes one small form."""
+        if self.centre.ndim > 1 or self.matrix.ndim > 2 or self.dim > MOST_COORDINATES:
+            return None
+        return read_only(self.centre), read_only(self.inverse_root)
 
 
 def mean_and_scatter(sample: Sample) -> tuple[Array, Array]:
-    """Return the mean and the covariance of real numbers or vectors, in two passes."""
+    """Return the mean and the covariance of real numbers or vectors."""
     if sample.points[0].size == 1:
         low, high, origin = sample.survey
         origin = low if low == high else origin
@@ -111,6 +136,9 @@ def mean_and_scatter(sample: Sample) -> tuple[Array, Array]:
         return np.array([origin + shift]), np.array([[square - shift * shift]])
     # Measured from the heaviest sample, a constant coordinate has a variance of exactly 0.
     origin = sample.points[0 if sample.weights is None else sample.weights.argmax()]
+    if len(origin) <= MOST_COORDINATES:
+        return mean_and_covariance(sample.points, sample.weights, origin)
+    _check_matrix_room(len(origin))
     mean = origin + sample.mean(lambda points: row_offsets(points, origin))
 
     def scatter(points: Array, weights: Array) -> Array:
@@ -125,6 +153,11 @@ def mean_and_scatter(sample: Sample) -> tuple[Array, Array]:
 def refuse_flat(mean: Array, cov: Array, count: int) -> None:
     """Refuse a sample covariance that is singular but for rounding, as its samples' fault."""
     size, scales = len(mean), np.sqrt(cov.diagonal().real)
+    # The sums are rounded, and so were the samples themselves.
+    rounding = abs(mean) / scales * EPSILON
+    floor = 0.0 if size == 1 else 16 * size * EPSILON + rounding @ rounding
+    if count > size and is_clearly_definite(cov, 2 * floor):
+        return
     if not np.isfinite(cov).all():
         raise ValueError("the squares of the samples overflow; rescale them")
     if count <= size:
@@ -138,8 +171,6 @@ def refuse_flat(mean: Array, cov: Array, count: int) -> None:
         return
     else:
         spectrum = np.linalg.eigvalsh(cov / scales / scales[:, None])
-        # The sums are rounded, and so were the samples themselves.
-        floor = 16 * size * EPSILON + np.sum((EPSILON * abs(mean) / scales) ** 2)
         if spectrum[0] > floor:
             return
         fault = f"the samples span only {(spectrum > floor).sum()} of {size} dimensions"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, answer_dtype, to_numpy
+from divergia._core.arrays import Array, Floats, is_single_precision, to_numpy
 from divergia._core.errors import InfeasibleError
 from divergia._core.results import Result, missed
 from divergia._core.validation import as_number
@@ -78,16 +78,17 @@ def maximum_entropy(
             f"shapes are {np.shape(features)} and {targets.shape}"
         )
     count = len(table)
-    start = (
-        np.full(count, 1 / count) if prior is None else to_numpy(SIMPLEX.validate(prior, "prior"))
-    )
+    start = np.full(count, 1 / count)
+    if prior is not None:
+        with np.errstate(over="ignore"):
+            start = to_numpy(SIMPLEX.validate(prior, "prior"))
     if start.shape != (count,):
         raise ValueError(f"prior must have shape {(count,)}, one an outcome, got {start.shape}")
     # Centred features do not lean on the row of ones, however far from zero they lie.
-    offsets = (table - targets).T
+    rows = np.ones((1 + len(targets), count))
+    offsets = np.subtract(table.T, targets[:, None], out=rows[1:])
     # A constant feature meets its moment if the two differ by rounding alone.
-    offsets = offsets * (abs(offsets).max(1) > 1e-15 * abs(targets))[:, None]
-    rows = np.vstack([np.ones(count), offsets])
+    offsets[abs(offsets).max(1) <= 1e-15 * abs(targets)] = 0.0
     constraints = AffineSet(rows, np.eye(1, len(rows))[0])
     divergence = Beta(2 - as_number(q, "q"))
     try:
@@ -95,10 +96,11 @@ def maximum_entropy(
     except InfeasibleError:
         raise InfeasibleError(_why_infeasible(table, targets, start, q)) from None
     assert found.multipliers is not None
+    single = is_single_precision(features) and (prior is None or is_single_precision(prior))
     result = MaximumEntropy(
         converged=found.converged,
         n_iter=found.n_iter,
-        probs=found.point.astype(np.dtype(answer_dtype(*map(_on_host, (features, prior))))),
+        probs=found.point.astype(np.float32 if single else np.float64),
         multipliers=found.multipliers[1:],
         alpha=float(found.multipliers[1:] @ targets - found.multipliers[0]),
         value=found.value,
@@ -110,10 +112,6 @@ def maximum_entropy(
             result, strict=strict, why=f"The moments are still off by {found.residual:.3g}"
         )
     return result
-
-
-def _on_host(value: Array) -> Array:
-    return None if value is None else to_numpy(value)
 
 
 def _why_infeasible(table: Floats, targets: Floats, prior: Floats, q: float) -> str:

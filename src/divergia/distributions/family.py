@@ -10,7 +10,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Namespace, is_tensor
 from divergia._core.validation import as_floats, check_choice, check_memory, refuse_where
-from divergia.distributions.base import Distribution, as_parameter, common_shape
+from divergia.distributions.base import Distribution, as_parameter, check_room, common_shape
 from divergia.distributions.blocks import Sample
 from divergia.divergences.domains import Domain, first_fault
 from divergia.divergences.flat import BregmanDivergence
@@ -54,6 +54,10 @@ class ExponentialFamily(Distribution):
         theta = cls._coordinates(theta, "theta", cls._admits_natural, cls._natural_rule)
         with np.errstate(all="ignore"):
             member = cls._from_natural(theta)
+            parameters = member._parameters()
+        for name, value in parameters.items():
+            if not np.isfinite(value).all():
+                raise ValueError(f"theta of {cls.__name__} must give a {name} that floats can hold")
         member._given_natural = theta
         return member
 
@@ -86,7 +90,9 @@ class ExponentialFamily(Distribution):
         """Return the sufficient statistic t(x), along a new last axis."""
         points = self._outcomes(x)
         refuse_where(~self._admits_samples(points), points.real, "x", self._sample_rule)
-        return self._statistic(points)
+        check_room(points.size / math.prod(self.event_shape) * self._size, "the statistic of x")
+        with np.errstate(over="ignore"):
+            return self._statistic(points)
 
     def kl(self, other: Self) -> Array:
         """Return KL(self : other). Nearly equal members keep their digits, and stacks broadcast."""
@@ -94,7 +100,8 @@ class ExponentialFamily(Distribution):
             raise ValueError(
                 f"kl needs two members of one family and dimension, got {self!r} and {other!r}"
             )
-        common_shape(self=self.batch_shape, other=other.batch_shape)
+        if stack := common_shape(self=self.batch_shape, other=other.batch_shape):
+            check_room(math.prod(stack) * self._size, "the stack of self and other")
         if self._given_natural is not None and other._given_natural is not None:
             return self.divergence().evaluate(other.natural, self.natural)[()]
         with np.errstate(all="ignore"):
@@ -119,8 +126,9 @@ class ExponentialFamily(Distribution):
 
     @property
     def _size(self) -> int:
-        """The length of theta."""
-        return self._order or self.moments.shape[-1]
+        """The length of theta. A family with no `_order` overrides it."""
+        assert self._order is not None
+        return self._order
 
     @property
     def _graininess(self) -> Array:

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from divergia._core.arrays import Array
-from divergia.deformed import exp_excess, log_ratio
 from divergia.distributions import stirling
-from divergia.distributions.base import Shape, as_positive, common_shape
+from divergia.distributions.base import Shape, as_positive, check_normal, common_shape, is_normal
 from divergia.distributions.blocks import Sample
+from divergia.distributions.entrywise import log_ratios, scaled_excess
 from divergia.distributions.family import ExponentialFamily
 from divergia.distributions.shapes import gamma_shape
 from divergia.distributions.sums import log_deficit
@@ -33,9 +33,11 @@ class Exponential(ExponentialFamily):
         self.rate = as_positive(rate, "rate")[()]
         self.batch_shape = self.rate.shape
 
+    @np.errstate(over="ignore")
     def mean(self) -> Array:
         return 1 / self.rate
 
+    @np.errstate(over="ignore")
     def var(self) -> Array:
         return self.mean() ** 2
 
@@ -63,7 +65,7 @@ class Exponential(ExponentialFamily):
         return rng.standard_exponential(stack) / self.rate
 
     def _kl(self, other: Self) -> Array:
-        return exp_excess(np, log_ratio(np, other.rate, self.rate))
+        return scaled_excess(1.0, log_ratios(other.rate, self.rate))
 
     def _fisher_product(self, v: Array) -> Array:
         return self.var()[..., None] * v
@@ -108,18 +110,23 @@ class Gamma(ExponentialFamily):
     """
 
     _order = 2
-    _natural_rule = "be (shape, -rate) with both positive"
+    _natural_rule = "be (shape, -rate) with both positive, and a quotient that floats can hold"
     _moment_rule = "be (E log x, E x) with E log x < log E x"
     _sample_rule = "must be finite and positive"
 
     def __init__(self, shape: Array, rate: Array = 1.0) -> None:
         shape, rate = as_positive(shape, "shape"), as_positive(rate, "rate")
         self.batch_shape = common_shape(shape=shape.shape, rate=rate.shape)
-        self.shape, self.rate = (np.broadcast_to(x, self.batch_shape)[()] for x in (shape, rate))
+        if shape.shape != rate.shape:
+            shape, rate = (np.broadcast_to(x, self.batch_shape) for x in (shape, rate))
+        self.shape, self.rate = shape[()], rate[()]
+        with np.errstate(over="ignore"):
+            check_normal(self.mean(), "(shape / rate)")
 
     def mean(self) -> Array:
         return self.shape / self.rate
 
+    @np.errstate(over="ignore")
     def var(self) -> Array:
         return self.mean() / self.rate
 
@@ -156,8 +163,8 @@ class Gamma(ExponentialFamily):
     def _kl(self, other: Self) -> Array:
         # Shape and mean are orthogonal, so each has a positive term of its own.
         of_shapes = stirling.remainder_divergence(other.shape, self.shape, other.shape - self.shape)
-        log_means = log_ratio(np, self.shape, other.shape) - log_ratio(np, self.rate, other.rate)
-        return of_shapes + other.shape * exp_excess(np, log_means)
+        log_means = log_ratios(self.shape, other.shape) - log_ratios(self.rate, other.rate)
+        return of_shapes + scaled_excess(other.shape, log_means)
 
     def _fisher_product(self, v: Array) -> Array:
         of_log_mean = v[..., 0] / self.shape + v[..., 1] / self.rate
@@ -170,7 +177,7 @@ class Gamma(ExponentialFamily):
 
     @classmethod
     def _admits_natural(cls, theta: Array) -> Array:
-        return (theta[..., 0] > 0) & (theta[..., 1] < 0)
+        return (theta[..., 0] > 0) & is_normal(theta[..., 0] / -theta[..., 1])
 
     @classmethod
     def _admits_moments(cls, eta: Array) -> Array:
@@ -203,9 +210,9 @@ def mean_and_spread(sample: Sample) -> tuple[float, float]:
     """
     low, high, mean = sample.survey
     # The rounding of the mean would give even equal samples a spread.
-    return mean, 0.0 if low == high else log_deficit(
-        sample.points, sample.weights, mean
-    ) / sample.mass
+    if low == high:
+        return mean, 0.0
+    return mean, log_deficit(sample.points, sample.weights, mean) / sample.mass
 
 
 def refuse_equal(spread: float) -> None:

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from divergia._core.arrays import Array, to_numpy
-from divergia._core.validation import as_floats, check_finite
-from divergia.distributions.base import Shape, common_shape
+from divergia._core.validation import as_floats, check_finite, refuse_chunked
+from divergia.distributions.base import Shape, check_room, common_shape
 from divergia.distributions.blocks import Sample
 from divergia.distributions.ellipsoid import (
     Ellipsoid,
@@ -88,9 +88,7 @@ class _Gaussian(ExponentialFamily):
 
     @property
     def cumulant(self) -> Array:
-        real = self._real
-        at_origin = real.squared_distance(np.zeros(real.dim))
-        return (at_origin + real.dim * math.log(2 * math.pi)) / 2 + real.log_volume
+        return self._real.squared_distance(np.zeros(self._real.dim)) / 2 - self._log_peak
 
     def _shifted(self, offset: Array) -> Self:
         return self._unchecked()._set(self._mean + offset, self._cov, scalar=not self.event_shape)
@@ -119,9 +117,11 @@ class _Gaussian(ExponentialFamily):
         return self._pack(x, -_outer(x, x))
 
     def _log_density(self, x: Array) -> Array:
-        real = self._real
-        level = -real.dim * math.log(2 * math.pi) / 2 - real.log_volume
-        return level - real.squared_distance(_as_parts(self._vectors(x))) / 2
+        return self._log_peak - self._real.squared_distance(_as_parts(self._vectors(x))) / 2
+
+    @cached_property
+    def _log_peak(self) -> Array:
+        return -self._real.dim * math.log(2 * math.pi) / 2 - self._real.log_volume
 
     def _draw(self, rng: np.random.Generator, stack: Shape) -> Array:
         parts = self._real.colour(rng.standard_normal((*stack, self._real.dim)))
@@ -288,6 +288,11 @@ class ComplexNormal(_Gaussian):
 
     @classmethod
     def _as_array(cls, x: Array, name: str) -> Array:
-        array = to_numpy(x)
+        refuse_chunked(x, name)
+        try:
+            array = to_numpy(x)
+        except ValueError as error:
+            raise ValueError(f"{name} must be an array of numbers: {error}") from None
         numbers = array if array.dtype.kind == "c" else as_floats(x, name)
+        check_room(2 * numbers.size, name)
         return numbers.astype(np.complex128, copy=False)

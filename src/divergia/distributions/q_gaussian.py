@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from divergia._core.arrays import Array, answer_dtype
+from divergia._core.arrays import Array
 from divergia._core.validation import as_count, as_number, refuse_where
 from divergia.deformed import box_cox, box_cox_inverse
 from divergia.distributions import stirling
-from divergia.distributions.base import Distribution, Shape
+from divergia.distributions.base import Distribution, Shape, in_precision_of
 from divergia.distributions.blocks import map_points
 from divergia.distributions.ellipsoid import Ellipsoid
 from divergia.distributions.q_likelihood import log_normaliser, maximise_likelihood
@@ -22,6 +22,8 @@ from divergia.distributions.sums import row_squares
 _FAR_TAIL = 1e100
 # A tail or a quantile takes about this many times as long as a density.
 _SPECIAL_COST = 32
+# Soon after this, the binomial coefficients in a moment overflow.
+_HIGHEST_ORDER = 1000
 
 
 class QGaussian(Distribution):
@@ -143,6 +145,8 @@ class QGaussian(Distribution):
     def moment(self, order: int) -> Array:
         """Return E x**order for each coordinate. An even one is inf where df <= order."""
         order = as_count(order, "order", at_least=0)
+        if order > _HIGHEST_ORDER:
+            raise ValueError(f"order must be at most {_HIGHEST_ORDER}, got {order}")
         if order >= self.df and order % 2 == 0:
             return np.full(self.event_shape, np.inf)[()]
         self._require_moment(order, f"moment of order {order}")
@@ -264,7 +268,7 @@ class QGaussian(Distribution):
                 z = z / np.sqrt((1 - share) * (1 + share))
             return _student_cdf(df, stretch * z)
 
-        return map_points(block, points, cost=_SPECIAL_COST).astype(answer_dtype(x), copy=False)[()]
+        return in_precision_of(map_points(block, points, cost=_SPECIAL_COST), x)
 
     def _quantile(self, p: Array, sign: float) -> Array:
         levels, (df, stretch) = self._on_line(p, "p"), self._student
@@ -275,10 +279,9 @@ class QGaussian(Distribution):
             z = special.ndtri(p) if self.q == 1 else _student_quantile(df, p) / stretch
             if self.q < 1:
                 z = np.sign(z) / np.hypot(1 / z, 1 / self._radius)
-            return (loc + scale * z).astype(dtype)
+            return loc + scale * z
 
-        dtype = answer_dtype(p)
-        return map_points(block, levels, cost=_SPECIAL_COST).astype(dtype, copy=False)[()]
+        return in_precision_of(map_points(block, levels, cost=_SPECIAL_COST), p)
 
 
 def _as_index(q: float, dim: int) -> float:

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from divergia._core.arrays import Array, Floats
-from divergia._core.compilation import kernel, loop
+from divergia._core.compilation import kernel, lean_kernel, loop
 from divergia._core.errors import ConvergenceError
+from divergia.distributions.entrywise import entrywise
 from divergia.distributions.stirling import slope_and_curvature
 
 _MOST_STEPS = 200
@@ -14,22 +15,19 @@ _MOST_STEPS = 200
 
 def gamma_shape(spread: Array) -> Array:
     """Solve log(shape) - digamma(shape) = spread, for positive spreads."""
-    spread = np.array(spread, dtype=np.float64)
-    return _gamma_shapes(spread.ravel()).reshape(spread.shape)
+    return entrywise(_gamma_shapes, 20.0, spread)
 
 
-@kernel
-def _gamma_shapes(spreads: Floats) -> Floats:
-    shapes = np.empty(len(spreads))
-    for i, spread in enumerate(spreads):
-        # This start is within 1.5%, from where four steps in 1 / shape reach full accuracy.
-        root = math.hypot(spread + 3, math.sqrt(12 * spread))
-        shape = (3 + (9 + 18 * spread) / (root + spread)) / (12 * spread)
-        for _ in range(4):
-            slope, curvature = slope_and_curvature(shape)
-            shape = 1 / (1 / shape + (slope + spread) / curvature)
-        shapes[i] = shape
-    return shapes
+@lean_kernel
+def _gamma_shapes(start: int, stop: int, shapes: Floats, spreads: Floats) -> None:
+    # This start is within 1.5%, from where four steps in 1 / shape reach full accuracy.
+    for i in range(np.uint64(start), np.uint64(stop)):
+        root = math.hypot(spreads[i] + 3, math.sqrt(12 * spreads[i]))
+        shapes[i] = (3 + (9 + 18 * spreads[i]) / (root + spreads[i])) / (12 * spreads[i])
+    for _ in range(4):
+        for i in range(np.uint64(start), np.uint64(stop)):
+            slope, curvature = slope_and_curvature(shapes[i])
+            shapes[i] = 1 / (1 / shapes[i] + (slope + spreads[i]) / curvature)
 
 
 def concentrations(log_centre: Floats, spread: Array) -> Array:

@@ -25,9 +25,15 @@ def survey(x: Floats, weights: Floats | None = None) -> tuple[float, float, floa
         return runs[:, 0].min(), runs[:, 1].max(), runs[:, 2].sum()
 
 
+def is_whole(x: Floats) -> bool:
+    """Say whether no entry has a fractional part."""
+    return not any(map_blocks(_count_fractions, len(x), 0.3, read_only(x)))
+
+
 def deviations(x: Floats, weights: Floats | None, centre: float) -> Array:
     """Return the weighted sums of x - centre and of its square."""
-    return _over_runs(_deviations, x, weights, 0.3, centre).sum(0)[:2]
+    runs = _over_runs(_deviations, x, weights, 0.3, centre)
+    return (runs[0] if len(runs) == 1 else runs.sum(0))[:2]
 
 
 def log_deficit(x: Floats, weights: Floats | None, mean: float) -> float:
@@ -52,6 +58,14 @@ def _survey(start: int, stop: int, x: Floats, weights: Floats | None, out: Float
             low, high = scalar.running_min(low, values[k]), scalar.running_max(high, values[k])
             total += values[k] if weights is None else weights[run * _RUN + k] * values[k]
         out[run, 0], out[run, 1], out[run, 2] = low, high, total
+
+
+@kernel
+def _count_fractions(start: int, stop: int, x: Floats) -> int:
+    count = 0
+    for k in range(np.uint64(start), np.uint64(stop)):
+        count += np.floor(x[k]) != x[k]
+    return count
 
 
 @kernel
