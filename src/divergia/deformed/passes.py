@@ -189,7 +189,14 @@ def _sums(
                 values[i] = x[np.uint64(begin) + i] / scale
             if len(skipped) and skipped[first + k] // _TILE == piece:
                 values[k * length + skipped[first + k] % _TILE] = 1.0
-        _overwrite(values, term, order)
+        if term == LOG:
+            _take_logs(values, order)
+        elif term == POWER:
+            _take_powers(values, order)
+        elif order > 0.5:
+            _take_entropies(values, order)
+        else:
+            _take_low_order_entropies(values, order)
         for k in range(count):
             total = 0.0
             for i in range(np.uint64(k * length), np.uint64((k + 1) * length)):
@@ -197,21 +204,31 @@ def _sums(
             out[0, first + k, piece] = total
 
 
+# Each of these loops has a function to itself. Among many others, the compiler would no longer
+# make a copy of it for each special power, and so could not vectorise it.
 @loop
-def _overwrite(x: Floats, term: int, order: float) -> None:
-    # A zero adds nothing to an entropy or a sum of powers, even at order 0.
-    if term == LOG:
-        for i in range(len(x)):
-            x[i] = power_and_log(x[i], order)[1]
-    elif term == POWER:
-        for i in range(len(x)):
-            x[i] = scalar.where(x[i] > 0, power_and_log(x[i], order)[0], 0.0)
-    elif order > 0.5:
-        for i in range(len(x)):
-            x[i] = scalar.where(x[i] > 0, -x[i] * power_and_log(x[i], order - 1)[1], 0.0)
-    else:
-        for i in range(len(x)):
-            x[i] = _low_order_entropy(x[i], order)
+def _take_logs(x: Floats, order: float) -> None:
+    for i in range(len(x)):
+        x[i] = power_and_log(x[i], order)[1]
+
+
+@loop
+def _take_powers(x: Floats, order: float) -> None:
+    # A zero adds nothing to a sum of powers or to an entropy, even at order 0.
+    for i in range(len(x)):
+        x[i] = scalar.where(x[i] > 0, power_and_log(x[i], order)[0], 0.0)
+
+
+@loop
+def _take_entropies(x: Floats, order: float) -> None:
+    for i in range(len(x)):
+        x[i] = scalar.where(x[i] > 0, -x[i] * power_and_log(x[i], order - 1)[1], 0.0)
+
+
+@loop
+def _take_low_order_entropies(x: Floats, order: float) -> None:
+    for i in range(len(x)):
+        x[i] = _low_order_entropy(x[i], order)
 
 
 @formula

@@ -59,6 +59,10 @@ def check_normal(values: Array, name: str) -> None:
         refuse_where(~is_normal(values), values, name, "must lie within the range of floats")
 
 
+def refuse_nan(points: Array, name: str) -> None:
+    refuse_where(np.isnan(points), points.real, name, "must hold no NaN")
+
+
 def in_precision_of(values: Array, given: Array) -> Array:
     """Return NumPy values in float32 if the array or tensor `given` has single precision."""
     dtype = getattr(given, "dtype", None)
@@ -140,6 +144,8 @@ class Distribution(ABC):
         points, ndim = self._outcomes(x), len(self.event_shape)
 
         def block(outcomes: Array) -> Array:
+            if np.isnan(outcomes).any():
+                refuse_nan(points, "x")
             values = self._log_density(outcomes)
             if np.isnan(values).any():
                 raise ValueError(f"the density of {self!r} has no limit at one of the points of x")
@@ -201,14 +207,13 @@ class Distribution(ABC):
         """Mark the entries that obey `_sample_rule`."""
         return np.isfinite(x)
 
-    def _outcomes(self, x: Array, name: str = "x") -> Array:
-        points = self._as_array(x, name)
+    def _outcomes(self, x: Array) -> Array:
+        points = self._as_array(x, "x")
         if self.event_shape and points.shape[-1:] != self.event_shape:
             raise ValueError(
-                f"the last axis of {name} must have length {self.event_shape[0]}, "
+                f"the last axis of x must have length {self.event_shape[0]}, "
                 f"but its shape is {points.shape}"
             )
-        refuse_where(np.isnan(points), points.real, name, "must hold no NaN")
         return points
 
     @classmethod

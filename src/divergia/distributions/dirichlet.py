@@ -154,8 +154,10 @@ class Dirichlet(_Proportions):
 
     def _draw(self, rng: np.random.Generator, stack: Shape) -> Array:
         size = stack + self.event_shape
-        if (self.alpha < _SAFE_SHAPE).any():
+        if self.alpha.min(initial=1.0) < _SAFE_SHAPE:
             return special.softmax(stirling.log_gamma_draws(rng, self.alpha, size), axis=-1)
+        if not self.batch_shape:
+            return rng.dirichlet(self.alpha, stack)
         parts = rng.standard_gamma(self.alpha, size)
         return parts / row_sums(parts)[..., None]
 

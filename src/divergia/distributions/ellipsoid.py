@@ -19,9 +19,6 @@ from divergia.distributions.sums import deviations, row_offsets, row_squares
 from divergia.divergences.screening import EPSILON
 from divergia.divergences.spd import LogDet
 
-# A matrix with no eigenvalue below this, given a diagonal of 1, needs no closer look.
-_WELL_CONDITIONED = 1e-9
-
 
 def as_vector_and_matrix(
     centre: Array, matrix: Array, names: tuple[str, str]
@@ -74,7 +71,7 @@ class Ellipsoid:
             refuse_where(given <= 0, given, names[1], "must be positive")
             return cls(centre, matrix)
         common_shape(**{names[0]: centre.shape[:-1], names[1]: matrix.shape[:-2]})
-        if is_clearly_definite(matrix, _WELL_CONDITIONED):
+        if is_clearly_definite(matrix):
             return cls(centre, matrix)
         return cls(centre, LogDet().validate(matrix, names[1]))
 

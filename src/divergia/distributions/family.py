@@ -10,7 +10,13 @@ import numpy as np
 
 from divergia._core.arrays import Array, Namespace, is_tensor
 from divergia._core.validation import as_floats, check_choice, check_memory, refuse_where
-from divergia.distributions.base import Distribution, as_parameter, check_room, common_shape
+from divergia.distributions.base import (
+    Distribution,
+    as_parameter,
+    check_room,
+    common_shape,
+    refuse_nan,
+)
 from divergia.distributions.blocks import Sample
 from divergia.divergences.domains import Domain, first_fault
 from divergia.divergences.flat import BregmanDivergence
@@ -89,6 +95,7 @@ class ExponentialFamily(Distribution):
     def statistic(self, x: Array) -> Array:
         """Return the sufficient statistic t(x), along a new last axis."""
         points = self._outcomes(x)
+        refuse_nan(points, "x")
         refuse_where(~self._admits_samples(points), points.real, "x", self._sample_rule)
         check_room(points.size / math.prod(self.event_shape) * self._size, "the statistic of x")
         with np.errstate(over="ignore"):

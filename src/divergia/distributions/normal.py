@@ -19,6 +19,7 @@ from divergia.distributions.ellipsoid import (
     transform,
 )
 from divergia.distributions.family import ExponentialFamily
+from divergia.distributions.quadratic import is_clearly_definite
 from divergia.divergences.screening import EPSILON
 from divergia.divergences.spd import LogDet
 
@@ -26,6 +27,14 @@ from divergia.divergences.spd import LogDet
 @cache
 def _upper(dim: int, offset: int) -> tuple[Array, ...]:
     return np.triu_indices(dim, offset)
+
+
+@cache
+def _places(dim: int) -> Array:
+    """Return where each entry of a symmetric matrix lies, in the list of its upper triangle."""
+    places, (rows, columns) = np.empty((dim, dim), np.intp), _upper(dim, 0)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return places
 
 
 def _outer(x: Array, y: Array) -> Array:
@@ -38,6 +47,8 @@ def _hermitian_inverse(matrices: Array) -> Array:
 
 
 def _is_definite(matrices: Array) -> Array:
+    if is_clearly_definite(matrices):
+        return np.ones(matrices.shape[:-2], bool)
     scales = np.sqrt(np.linalg.diagonal(matrices).real)
     scaled = matrices / scales[..., None] / scales[..., None, :]
     finite = np.isfinite(scaled).all(axis=(-2, -1))
@@ -162,12 +173,12 @@ class _Gaussian(ExponentialFamily):
                 f"a parameter vector of {cls.__name__} has length {lengths}, ..., got {size}"
             )
         middle = dim * (dim + 3) // 2
-        vector, upper = packed[..., :dim], np.zeros((*packed.shape[:-1], dim, dim))
-        upper[..., *_upper(dim, 0)] = packed[..., dim:middle]
+        vector, matrix = packed[..., :dim], packed[..., dim + _places(dim)]
         if cls._PARTS == 2:
-            vector, upper = vector + 1j * packed[..., middle : middle + dim], upper + 0j
-            upper.imag[..., *_upper(dim, 1)] = packed[..., middle + dim :]
-        return vector, upper + np.triu(upper, 1).mT.conj()
+            vector, matrix = vector + 1j * packed[..., middle : middle + dim], matrix + 0j
+            above = packed[..., middle + dim :]
+            matrix.imag[..., *_upper(dim, 1)], matrix.mT.imag[..., *_upper(dim, 1)] = above, -above
+        return vector, matrix
 
     @classmethod
     def _unpack_natural(cls, theta: Array) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ from divergia._core.arrays import Array
 from divergia._core.validation import as_count, as_number, refuse_where
 from divergia.deformed import box_cox, box_cox_inverse
 from divergia.distributions import stirling
-from divergia.distributions.base import Distribution, Shape, in_precision_of
+from divergia.distributions.base import Distribution, Shape, in_precision_of, refuse_nan
 from divergia.distributions.blocks import map_points
 from divergia.distributions.ellipsoid import Ellipsoid
 from divergia.distributions.q_likelihood import log_normaliser, maximise_likelihood
@@ -252,7 +252,7 @@ class QGaussian(Distribution):
         if self.dim > 1:
             raise ValueError("tails and quantiles need one dimension; take a marginal first")
         values = self._as_array(values, name)
-        refuse_where(np.isnan(values), values, name, "must hold no NaN")
+        refuse_nan(values, name)
         return values
 
     def _tail(self, x: Array, sign: float) -> Array:

@@ -14,6 +14,8 @@ from divergia._core.threads import map_blocks
 # Longer vectors are left to BLAS and LAPACK.
 MOST_COORDINATES = 32
 _TILE = 256
+# A matrix with a diagonal of 1 and no eigenvalue below this is definite beyond any doubt.
+_WELL_CONDITIONED = 1e-9
 
 
 def squared_distances(x: Floats, centre: Floats, inverse_root: Floats) -> Array:
@@ -36,7 +38,7 @@ def mean_and_covariance(x: Floats, weights: Floats | None, origin: Floats) -> tu
     return origin + mean, scatters.sum(0) / masses.sum() + between.T @ between
 
 
-def is_clearly_definite(matrices: Array, floor: float) -> bool:
+def is_clearly_definite(matrices: Array, floor: float = _WELL_CONDITIONED) -> bool:
     """Say whether matrices are symmetric and, with diagonals of 1, have eigenvalues over `floor`.
 
     It is a shortcut for small real matrices, and says False for any others.

@@ -71,7 +71,7 @@ def sum_product(
     width, shared = padded(n), len(pairwise) == 1
     matrix, vector, carried = aligned_zeros(n * width), aligned_zeros(width), aligned_zeros(width)
     filtered, predicted = np.empty(steps * n), np.empty(steps * n + WIDTH)
-    log_sum = top = 0.0
+    log_sum, top, mass = 0.0, 0.0, 1.0
     for t in range(steps):
         top = -math.inf
         for i in range(n):
@@ -95,7 +95,10 @@ def sum_product(
             total += vector[i]
         if least < _LEAST_MASS:
             return math.nan
-        log_sum += math.log(total)
+        # A logarithm at every step would take as long as the rest of it.
+        mass *= total
+        if t == steps - 1 or not _LEAST_MASS < mass < 1 / _LEAST_MASS:
+            log_sum, mass = log_sum + math.log(mass), 1.0
         share = 1.0 / total
         for i in range(n):
             vector[i] = filtered[np.uint64(t * n + i)] = vector[i] * share

@@ -85,8 +85,12 @@ class JunctionTree:
         """Draw configurations from exp(beta E), into these rows of `out`."""
         tables, uniforms = self.conditionals(beta)[1], rng.random((len(rows), len(self.sizes)))
         cost = DRAWS_AT_ONCE * 2.0 * self.layout.states.sum()
-        arrays = self.nodes, tables, uniforms, rows, out
-        map_blocks(draw, math.ceil(len(rows) / DRAWS_AT_ONCE), cost, self.layout, *arrays)
+
+        def work(start: int, stop: int) -> None:
+            entries = np.empty(uniforms[:DRAWS_AT_ONCE].shape, np.intp)
+            draw(start, stop, self.layout, self.nodes, tables, uniforms, rows, entries, out)
+
+        map_blocks(work, math.ceil(len(rows) / DRAWS_AT_ONCE), cost)
 
     def best(self, k: int, floor: float = -math.inf) -> tuple[Array, Floats]:
         """Return up to k configurations with E - max E above `floor`, best first, and the gaps."""

@@ -118,7 +118,7 @@ def distribute(tree: Layout, tables: Floats) -> None:
                 table[k, r] *= masses[r]
 
 
-@kernel
+@lean_kernel
 def draw(
     start: int,
     stop: int,
@@ -127,10 +127,13 @@ def draw(
     conditionals: Floats,
     uniforms: Floats,
     rows: Indices,
+    entries: Indices,
     out: Indices,
 ) -> None:
-    """Sample groups of configurations from the root down, into these rows of `out`."""
-    entries = np.empty((min(DRAWS_AT_ONCE, len(rows)), len(nodes)), np.intp)
+    """Sample groups of configurations from the root down, into these rows of `out`.
+
+    `entries` is room for one group's entry in each clique.
+    """
     for first in range(start * DRAWS_AT_ONCE, stop * DRAWS_AT_ONCE, DRAWS_AT_ONCE):
         for c in range(len(nodes)):
             begin, states, width, node = tree.start[c], tree.states[c], tree.rows[c], nodes[c]
