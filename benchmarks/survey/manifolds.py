@@ -1,5 +1,7 @@
 """Every operation of every manifold. Ours check their arguments, and the peers do not."""
 
+from functools import lru_cache
+
 import geoopt
 import numpy as np
 import torch
@@ -7,7 +9,7 @@ from pyriemann.geometry.distance import distance_riemann
 from scipy.integrate import solve_ivp
 from scipy.spatial.distance import cdist
 
-from benchmarks.survey import Case, close
+from benchmarks.survey import Case
 from divergia import manifolds as m
 
 BALL, SPHERE, LORENTZ, SIMPLEX = m.Stereographic(7), m.Sphere(7), m.Lorentz(6), m.Simplex(7)
@@ -19,18 +21,18 @@ frames = geoopt.EuclideanStiefelExact()
 pair = geoopt.ProductManifold((sphere, 3), (ball, 4))
 
 
+@lru_cache(3)
+def drawn(space, n):
+    """Return points x and y, a tangent v and an ambient w. A space's cases share them."""
+    rng = np.random.default_rng(n)
+    x = space.random_point(n, random_state=rng)
+    x = (x + 1) / 8 if space is SIMPLEX else x
+    u, v = (0.4 * space.random_tangent(x, random_state=rng) for _ in range(2))
+    return {"x": x, "y": space.retract(x, u), "v": v, "w": rng.standard_normal(x.shape)}
+
+
 def inputs(space, names):
-    """Return a maker of the arguments named: points x and y, a tangent v and an ambient w."""
-
-    def make(n, rng):
-        x = space.random_point(n, random_state=rng)
-        x = (x + 1) / 8 if space is SIMPLEX else x
-        v = 0.4 * space.random_tangent(x, random_state=rng)
-        y = space.retract(x, 0.4 * space.random_tangent(x, random_state=rng))
-        arrays = {"x": x, "y": y, "v": v, "w": rng.standard_normal(x.shape)}
-        return [arrays[name] for name in names]
-
-    return make
+    return lambda n, _: [drawn(space, n)[name] for name in names]
 
 
 def case(space, operation, names, peer, theirs, large, **more):
@@ -70,7 +72,7 @@ def training(space, peer, large):
     ours, theirs = trained(space.dist), trained(peer.dist)
 
     def agree(a, b):
-        x = inputs(space, "xy")(len(a), np.random.default_rng(len(a)))[0]
+        x = drawn(space, len(a))["x"]
         near(space.gradient(x, a), space.gradient(x, b))
 
     name = f"{space!r}.dist and backward"
@@ -197,6 +199,5 @@ CASES = [
         integrate(chart_acceleration),
         1,
         5,
-        close,
     ),
 ]

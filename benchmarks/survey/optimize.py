@@ -41,8 +41,9 @@ def flat_case(method, peer, **options):
         given = {"jac": jac, "hessp": hessp if second else None, "options": options}
         return scipy.optimize.minimize(fun, x0, method=peer, **given).x
 
+    # Beyond 10,000 unknowns, the threads of SciPy's BLAS and NumPy's slow each other down.
     name = f"minimize, {method}"
-    return Case(name, valley, ours, f"SciPy {peer}", theirs, 4, 20_000, near, ("frame",))
+    return Case(name, valley, ours, f"SciPy {peer}", theirs, 4, 9000, near, ("frame",))
 
 
 def spectrum(n, rng):

@@ -93,6 +93,16 @@ def test_fused_gradients(space, name):
     torch.testing.assert_close(*(torch.autograd.grad(v, (x, y), weights) for v in (value, traced)))
 
 
+def test_a_vectorised_jacobian():
+    x = torch.tensor(FUSED[0].random_point(2, random_state=0))
+
+    def apart(x):
+        return FUSED[0].dist(x, [1, 0, 0])
+
+    jacobian = torch.autograd.functional.jacobian
+    torch.testing.assert_close(jacobian(apart, x, vectorize=True), jacobian(apart, x))
+
+
 def test_second_derivatives_when_one_point_is_made_from_the_other():
     space, x = m.Stereographic(2), torch.tensor([0.3, 0.2], dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradgradcheck(lambda x: space.dist(x, x / 2), x)

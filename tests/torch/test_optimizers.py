@@ -10,7 +10,7 @@ import torch
 
 from divergia.manifolds import SPD, Euclidean, Lorentz, Sphere, Stereographic, Stiefel
 from divergia.torch import ManifoldParameter, RiemannianAdam, RiemannianSGD
-from divergia.torch.optimizers import _Update
+from divergia.torch.update import Update
 
 OPTIMIZERS = {
     "adam": partial(RiemannianAdam, lr=0.1),
@@ -73,7 +73,7 @@ def test_flat_parameters_take_the_steps_of_torch(ours, theirs, options):
 )
 def test_the_kernel_agrees_with_tensor_operations(make, dtype, space, monkeypatch):
     fused = drive(make([table(space, 150, dtype)]))
-    monkeypatch.setattr(_Update, "fuse", lambda *_: False)
+    monkeypatch.setattr(Update, "fuse", lambda *_: False)
     slack = 100 * torch.finfo(dtype).eps
     torch.testing.assert_close(
         fused, drive(make([table(space, 150, dtype)])), rtol=slack, atol=slack
@@ -101,6 +101,14 @@ def test_finds_a_known_minimum(make, space):
         loss = optimizer.step(closure)
         schedule.step()
     assert loss < 1e-3
+
+
+@each_optimizer
+def test_blocks_agree_with_tensor_operations(make, monkeypatch):
+    space = Sphere(3) * Lorentz(2)
+    in_blocks = drive(make([table(space, 25_000)], lr=0.01), range(2))
+    monkeypatch.setattr(space, "_entry_cost", 0.0)
+    torch.testing.assert_close(in_blocks, drive(make([table(space, 25_000)], lr=0.01), range(2)))
 
 
 def test_adam_adapts_to_each_row_and_factor():

@@ -119,7 +119,7 @@ class Manifold(ABC):
     # Rough nanoseconds for each entry of a point. Above 0, the formulas may run on blocks of points
     # in several threads, and on NumPy's views of CPU tensors.
     _entry_cost = 0.0
-    # Whether `_fused` knows "dist_slope" and "squared_dist_slope", the ambient gradients in x.
+    # Whether `_fused` knows "dist_slope" and "squared_dist_slope", the weighted gradients in x.
     _has_fused_slope = False
 
     def __init_subclass__(cls) -> None:

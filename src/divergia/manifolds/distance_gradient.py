@@ -7,6 +7,7 @@ from torch import Tensor
 
 from divergia._core.arrays import Array, namespace, to_numpy
 from divergia.manifolds.calls import alike
+from divergia.manifolds.tracking import is_readable
 
 
 def fused_distance(manifold: Any, name: str, x: Array, y: Array) -> Tensor | None:
@@ -43,9 +44,10 @@ class _Distance(torch.autograd.Function):
 
 def _slope(manifold: Any, name: str, grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
     again = torch.is_grad_enabled()
-    slope = None if again else manifold._fused(f"{name}_slope", to_numpy(x), to_numpy(y))
-    if slope is not None:
-        return grad[..., None] * torch.from_numpy(slope)
+    if not again and is_readable(grad):
+        slope = manifold._fused(f"{name}_slope", *map(to_numpy, (x, y, grad[..., None])))
+        if slope is not None:
+            return torch.from_numpy(slope)
     with torch.enable_grad():
         # A view, so that the derivative is in this argument alone even if y was made from x.
         first = x.view_as(x)

@@ -17,7 +17,7 @@ from divergia.manifolds.elementary import (
     sym,
 )
 from divergia.manifolds.integrated import Integrated
-from divergia.manifolds.spectral import Spectrum
+from divergia.manifolds.spectral import Spectrum, matrix_exp
 from divergia.manifolds.tracking import anywhere, detached, is_tracked
 
 
@@ -83,8 +83,8 @@ class Stiefel(_Orthonormal, Integrated):
         spin = x.mT @ v
         top = xp.concat([spin, -v.mT @ v], axis=-1)
         bottom = xp.concat([identity_like(xp, x) + 0 * spin, spin], axis=-1)
-        flow = _matrix_exp(xp, xp.concat([top, bottom], axis=-2))[..., : self.shape[1]]
-        return xp.concat([x, v], axis=-1) @ flow @ _matrix_exp(xp, -spin)
+        flow = matrix_exp(xp, xp.concat([top, bottom], axis=-2))[..., : self.shape[1]]
+        return xp.concat([x, v], axis=-1) @ flow @ matrix_exp(xp, -spin)
 
     def _shoot(self, x: Floats, y: Floats) -> Array:
         n, p = self.shape
@@ -183,20 +183,3 @@ def _alignment(xp: Namespace, x: Array, y: Array) -> Array:
             spin = spin - detached(spin)
             left = left + left @ (spin + spin @ spin / 2)
     return left @ right
-
-
-def _matrix_exp(xp: Namespace, a: Array) -> Array:
-    if xp is not np:
-        return a.contiguous().matrix_exp()
-    # SciPy's expm takes a stack one matrix at a time. Within norm 1/2, 14 terms are exact.
-    norms = np.abs(a).sum(-2, keepdims=True).max(-1, keepdims=True)
-    halvings = np.maximum(np.frexp(norms)[1] + 1, 0)
-    small, identity = np.ldexp(a, -halvings), identity_like(np, a)
-    result = identity + small / 14
-    for order in range(13, 0, -1):
-        result = small @ result
-        result *= 1 / order
-        result += identity
-    for done in range(halvings.max(initial=0)):
-        result = np.where(halvings > done, result @ result, result)
-    return result

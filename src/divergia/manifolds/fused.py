@@ -75,7 +75,7 @@ def fuse(
     code, count = _CODES[name], math.prod(leading)
     job = Job(code, width, strides, slack_for(dtype.itemsize == 4) / strictness, kappa, margin)
     out = np.empty((count, 1 if code <= NORM else dim), dtype)
-    tables = [read_only(array).reshape(-1, dim) for array in arrays]
+    tables = [read_only(array).reshape(-1, array.shape[-1]) for array in arrays]
     if not all(map_blocks(sweep, count, 10 + dim, job, *tables, out)):
         return None
     return out.reshape(leading if code <= NORM else (*leading, dim))
@@ -160,6 +160,11 @@ def write(
     out: Floats,
 ) -> bool:
     """Write a strip's answers, which are A for a number, and say whether all are sound."""
+    if code in (DIST_SLOPE, SQUARED_DIST_SLOPE):
+        # A slope's third argument is one weight for each answer.
+        for j in range(count):
+            numbers[A, j] *= w[rows[2, j], 0]
+            numbers[B, j] *= w[rows[2, j], 0]
     faults = 0
     for j in range(count):
         faults += numbers[ERROR, j] != 0.0

@@ -9,11 +9,12 @@ from divergia._core.threads import map_blocks, serial_blas
 from divergia._core.validation import as_count
 from divergia.manifolds.base import HessianMap, Manifold, Spread
 from divergia.manifolds.elementary import sym
-from divergia.manifolds.spectral import Spectrum
+from divergia.manifolds.spectral import Spectrum, matrix_exp
 from divergia.manifolds.tracking import anywhere, detached, is_tracked
 
 # An eigensolver's error in the smallest eigenvalue is about this times eps, relatively.
 _WORST_EIGH_CONDITION = 1e5
+_SHORT_STEP = 0.5
 
 
 class SPD(Manifold):
@@ -78,7 +79,12 @@ class SPD(Manifold):
 
     def _exp(self, xp: Namespace, x: Array, v: Array) -> Array:
         root, whiten = _factors(xp, x)
-        half = root @ Spectrum(xp, whiten @ v @ whiten.mT / 2, unit=1).apply(xp.exp)
+        step = whiten @ v @ whiten.mT / 2
+        # For a short step, a few products are quicker than eigenvectors.
+        if xp is np and np.einsum("...ij,...ij", step, step).max(initial=0) < _SHORT_STEP**2:
+            half = root @ matrix_exp(np, sym(step))
+        else:
+            half = root @ Spectrum(xp, step, unit=1).apply(xp.exp)
         return sym(half @ half.mT)
 
     def _log(self, xp: Namespace, x: Array, y: Array) -> Array:

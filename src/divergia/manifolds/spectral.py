@@ -6,14 +6,36 @@ are zero in value, and their coefficients are divided differences of f (Daleckii
 First and second derivatives are exact; higher ones are not provided.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+
+import numpy as np
 
 from divergia._core.arrays import Array, Namespace
 from divergia.manifolds.tracking import detached, is_tracked, is_transformed
 
 Scalar = Callable[[Array], Array]
+
+
+def matrix_exp(xp: Namespace, a: Array) -> Array:
+    """Return the exponential of each matrix. SciPy's takes a stack one matrix at a time."""
+    if xp is not np:
+        return a.contiguous().matrix_exp()
+    norms = np.sqrt(np.einsum("...ij,...ij", a, a))[..., None, None]
+    halvings = np.maximum(np.frexp(norms)[1] + 1, 0) * (norms > 0)
+    small, identity = np.ldexp(a, -halvings), np.eye(a.shape[-1], dtype=a.dtype)
+    reach, eps = min(0.5, float(norms.max(initial=0))), float(np.finfo(a.dtype).eps)
+    terms = next(n for n in range(1, 20) if reach**n / math.factorial(n + 1) < eps / 2)
+    result = identity + small / terms
+    for order in range(terms - 1, 0, -1):
+        result = small @ result
+        result *= 1 / order
+        result += identity
+    for done in range(halvings.max(initial=0)):
+        result = np.where(halvings > done, result @ result, result)
+    return result
 
 
 class Spectrum:

@@ -40,6 +40,8 @@ def is_readable(value: Array) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
     ordinary = type(value) is torch.Tensor or isinstance(value, torch.nn.Parameter)
+    # The batches of torch.autograd's `vectorize=True` pass for tensors, but have no storage.
+    ordinary = ordinary and torch._C._has_storage(value)
     # A transform wraps what is derived from its constants too.
     return ordinary and value.is_cpu and not (is_transformed(value) or _is_wrapped(value.detach()))
 

@@ -117,7 +117,7 @@ def _ambient_derivative(
 
 
 def _newton_step(space: Space, derivative: Linear, x: Floats, value: Floats, rtol: float) -> Array:
-    from scipy.sparse.linalg import LinearOperator, gmres
+    from scipy.sparse.linalg import LinearOperator, lgmres
 
     geometry = space.geometry
 
@@ -135,5 +135,5 @@ def _newton_step(space: Space, derivative: Linear, x: Floats, value: Floats, rto
     # GMRES squares the entries, which may leave the range of floats.
     unit = np.abs(wanted).max() or 1.0
     with np.errstate(all="ignore"):
-        solution, _ = gmres(operator, wanted / unit, rtol=rtol, restart=restart, maxiter=5)
+        solution, _ = lgmres(operator, wanted / unit, rtol=rtol, inner_m=restart, maxiter=5)
         return unit * geometry.project(x, solution.reshape(x.shape))

@@ -1,31 +1,19 @@
 """Riemannian descent and Adam as torch optimisers. The rules are those of `optimize`."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from divergia._core.arrays import Array, namespace, to_numpy
-from divergia._core.threads import map_blocks
 from divergia._core.validation import as_number
-from divergia.manifolds import Euclidean, Manifold, Power, Stereographic
 from divergia.manifolds.base import Unchecked
-from divergia.manifolds.tracking import all_finite, anywhere
 from divergia.optimize import rules
-from divergia.torch.fused import step_rows
 from divergia.torch.parameter import ManifoldParameter
 from divergia.torch.slots import recover
-
-Group: TypeAlias = dict[str, Any]
-# Takes the geometry, points, their Riemannian gradient and their state; returns points and state.
-Rule: TypeAlias = Callable[..., tuple[Tensor, ...]]
-
-# Its formulas act entry by entry, and so suit a plain parameter of any shape.
-_FLAT = Euclidean(1)
-_ALL_ROWS = np.empty(0, np.int64)
+from divergia.torch.update import Group, Update
 
 
 class _Riemannian(torch.optim.Optimizer):
@@ -45,14 +33,14 @@ class _Riemannian(torch.optim.Optimizer):
         with torch.no_grad():
             for parameter, group in due:
                 if parameter.numel():
-                    self._update(_Update(parameter, group), self.state[parameter], group)
+                    self._update(Update(parameter, group), self.state[parameter], group)
         return loss
 
     def _check(self, group: Group) -> None:
         for name in ("lr", "weight_decay"):
             as_number(group[name], name, at_least=0)
 
-    def _update(self, update: "_Update", state: dict[str, Any], group: Group) -> None:
+    def _update(self, update: Update, state: dict[str, Any], group: Group) -> None:
         raise NotImplementedError
 
 
@@ -89,7 +77,7 @@ class RiemannianSGD(_Riemannian):
         if not as_number(group["momentum"], "momentum", at_least=0) and group["nesterov"]:
             raise ValueError("nesterov needs a momentum above 0")
 
-    def _update(self, update: "_Update", state: dict[str, Any], group: Group) -> None:
+    def _update(self, update: Update, state: dict[str, Any], group: Group) -> None:
         lr, momentum, nesterov = float(group["lr"]), float(group["momentum"]), group["nesterov"]
         if momentum and not state:
             state["momentum_buffer"] = torch.zeros_like(update.points)
@@ -157,7 +145,7 @@ class RiemannianAdam(_Riemannian):
         if np.shape(betas) != (2,) or max(as_number(b, "betas", at_least=0) for b in betas) >= 1:
             raise ValueError(f"betas must be two numbers from 0 to below 1, got {betas!r}")
 
-    def _update(self, update: "_Update", state: dict[str, Any], group: Group) -> None:
+    def _update(self, update: Update, state: dict[str, Any], group: Group) -> None:
         lr, beta1, beta2, eps = map(float, (group["lr"], *group["betas"], group["eps"]))
         settings = rules.AdamSettings(lr, beta1, beta2, eps, bool(group["amsgrad"]))
         if not state:
@@ -177,84 +165,3 @@ class RiemannianAdam(_Riemannian):
         if not update.fuse(buffers, settings, count):
             update.apply(rule, buffers)
         state["step"] = count
-
-
-class _Update:
-    """One parameter's step: the rows that it touches, and their ambient gradient."""
-
-    def __init__(self, parameter: Any, group: Group) -> None:
-        curved = isinstance(parameter, ManifoldParameter)
-        self.manifold: Manifold = parameter.manifold if curved else _FLAT
-        self.geometry = self.manifold.unchecked(namespace(parameter))
-        points, grad = parameter.detach(), parameter.grad
-        self.rows: Any = ...
-        if grad.is_sparse and points.ndim > (len(self.manifold.shape) if curved else 0):
-            grad = grad.coalesce()
-            if grad.sparse_dim() == 1:
-                self.rows, grad = grad.indices()[0], grad.values()
-            else:
-                self.rows = grad.indices()[0].unique_consecutive()
-                grad = grad.index_select(0, self.rows)
-        grad = -grad.to_dense() if group["maximize"] else grad.to_dense()
-        if group["weight_decay"]:
-            grad = grad + group["weight_decay"] * points[self.rows]
-        if points.is_complex():
-            points, grad = torch.view_as_real(points), torch.view_as_real(grad.resolve_conj())
-        self.points, self.grad = points, grad
-
-    def apply(self, rule: Rule, buffers: list[Tensor]) -> None:
-        """Step by the manifold's formulas, which suit any manifold and device."""
-        targets = [self.points, *buffers]
-        arrays: list[Array] = [self.grad, *(target[self.rows] for target in targets)]
-        geometry, curved = self.geometry, self.manifold is not _FLAT
-        if curved and self.manifold._entry_cost and self.grad.is_cpu and self.grad.itemsize >= 4:
-            geometry, arrays = self.manifold.unchecked(fusing=True), list(map(to_numpy, arrays))
-        grad, x, *state = arrays
-        try:
-            with np.errstate(all="ignore"):
-                results = rule(geometry, x, geometry.gradient(x, grad), *state)[: len(targets)]
-        except geometry.xp.linalg.LinAlgError:
-            raise self._refusal("The parameter was") from None
-        if curved and not self._has_landed(*results):
-            raise self._refusal("The parameter was")
-        # A flat space returns its arguments, so the points are written last.
-        for target, result in reversed(list(zip(targets, results, strict=True))):
-            target[self.rows] = torch.as_tensor(result)
-
-    def _has_landed(self, x: Array, *state: Array) -> bool:
-        # Half precision cannot hold a point as closely as `contains` asks.
-        inside = all_finite(x) if x.itemsize < 4 else not anywhere(~self.manifold._inside(x))
-        return inside and all(map(all_finite, state))
-
-    def _refusal(self, what: str) -> ValueError:
-        return ValueError(
-            f"a step on {self.manifold!r} has no end point: the gradient is NaN or infinite, or "
-            f"too large for this lr. {what} left unchanged"
-        )
-
-    def fuse(self, buffers: list[Tensor], settings: rules.AdamSettings, count: int) -> bool:
-        """Step by the compiled kernel, or return False if that does not apply."""
-        space, points, dense = self.manifold, self.points, self.rows is ...
-        while isinstance(space, Power):
-            space = space.base
-        if not (
-            isinstance(space, Stereographic)
-            and type(space) is Stereographic
-            and points.device.type == "cpu"
-            and points.dtype in (torch.float32, torch.float64)
-            and (dense or points.ndim == 2)
-            and all(tensor.is_contiguous() for tensor in (points, *buffers))
-        ):
-            return False
-        table, grad = (x.numpy().reshape(-1, space.dim) for x in (points, self.grad.contiguous()))
-        mean = buffers[0].numpy().reshape(table.shape) if buffers else table[:0]
-        squares = [x.numpy().reshape(len(table)) for x in buffers[1:]] or [table.ravel()[:0]]
-        rows = _ALL_ROWS if dense else self.rows.contiguous().numpy()
-        arrays = (rows, table, grad, mean, squares[0], squares[-1])
-        numbers = (float(space.kappa), space.margin_for(points), settings)
-        corrections = rules.bias_corrections(settings, count)
-        left = map_blocks(step_rows, len(grad), 30 + 2 * space.dim, *arrays, *numbers, corrections)
-        torch.autograd.graph.increment_version(points)
-        if any(left):
-            raise self._refusal(f"{sum(left):,} of the points were")
-        return True
