@@ -1,10 +1,9 @@
 """Every command as a fresh process, beside the script that one would write with pandas.
 
-Each is run once on its tiny file first, so that compiled code is on disk. POT is told to leave out
-its torch, JAX and TensorFlow backends, whose import would take most of its time.
+Each is run once on its tiny file first, so that compiled code is on disk. POT is kept from
+importing torch and JAX, which would take most of its time.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,8 @@ from benchmarks.harness import duration
 
 READ = "import numpy as np, pandas as pd; x = pd.read_csv('x.csv', index_col=0)\n"
 READ_BOTH = READ + "y = pd.read_csv('y.csv', index_col=0)\n"
-TRANSPORT = """import ot
+TRANSPORT = """import sys; sys.modules.update(torch=None, jax=None, tensorflow=None, geomloss=None)
+import ot
 plan = ot.solve_sample(x.values, y.values, max_iter=10**9).plan
 pd.DataFrame(plan, x.index, y.index).to_csv('out.csv')"""
 FLOWS = """from scipy.optimize import nnls
@@ -41,7 +41,6 @@ pd.DataFrame(model.fit_transform(x.values), x.index).to_csv('out.csv')"""
 MEASURE = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
-BACKENDS = {f"POT_BACKEND_DISABLE_{name}": "1" for name in ("PYTORCH", "JAX", "TENSORFLOW", "CUPY")}
 
 
 def save(values, path):
@@ -91,7 +90,7 @@ def fresh(arguments, folder):
     """Return the seconds and the peak megabytes of one Python process."""
     command = [sys.executable, "-S", "-c", MEASURE, sys.executable, *arguments]
     started = time.perf_counter()
-    done = subprocess.run(command, cwd=folder, env=os.environ | BACKENDS, capture_output=True)
+    done = subprocess.run(command, cwd=folder, capture_output=True)
     seconds = time.perf_counter() - started
     if done.returncode:
         sys.exit(done.stderr.decode())

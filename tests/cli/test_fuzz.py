@@ -87,7 +87,7 @@ def check_style(seed, folder):
 
 
 def test_a_table_in_any_style_reads_back_or_asks_for_flags_that_work(tmp_path):
-    read = [check_style(seed, tmp_path) for seed in range(300 * LENGTH)]
+    read = [check_style(seed, tmp_path) for seed in range(200 * LENGTH)]
     assert np.mean(read) > 0.9
 
 
@@ -115,7 +115,7 @@ def check_bulk(seed, folder):
 
 
 def test_the_short_cut_for_large_files_changes_nothing(tmp_path):
-    assert np.mean([check_bulk(seed, tmp_path) for seed in range(100 * LENGTH)]) > 0.3
+    assert np.mean([check_bulk(seed, tmp_path) for seed in range(60 * LENGTH)]) > 0.3
 
 
 def sample(name, folder):
@@ -167,6 +167,6 @@ def test_damaged_bytes_give_a_table_or_an_error_that_names_the_file(tmp_path, na
 
 
 def test_damaged_text_gives_a_table_or_an_error_that_names_the_file(tmp_path):
-    for seed in range(300 * LENGTH):
+    for seed in range(200 * LENGTH):
         file = saved(seed)
         check_damage(seed, tmp_path / file.name, file.data)

@@ -15,7 +15,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import kl_div
 
 from divergia.cli import _parser, main
+from divergia.cli.options import _FLAGS
 
+PARSER = _parser()
 GOOD = np.array([[5.0, 4, 1], [2, 3, 6], [1, 8, 9], [6, 3, 2]])
 OTHER = np.array([[1.0, 4, 2], [7, 3, 3], [2, 2, 9], [4, 6, 1]])
 ARRAYS = dict(other_values(GOOD)) | {"good": GOOD, "NaN": np.where(GOOD == 8, np.nan, GOOD)}
@@ -24,6 +26,8 @@ ARRAYS = dict(other_values(GOOD)) | {"good": GOOD, "NaN": np.where(GOOD == 8, np
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Building the parser would be most of the time of a refusal.
+    monkeypatch.setattr("divergia.cli._parser", lambda: PARSER)
     for name, values in {"x": GOOD, "y": OTHER}.items():
         pd.DataFrame(values, list("pqrs"), list("abc")).to_csv(f"{name}.csv")
     np.save("y.npy", OTHER)
@@ -114,7 +118,6 @@ def save(array, suffix):
     return f"in.{suffix}"
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning:divergia.cluster")
 @pytest.mark.parametrize("suffix", ["npy", "csv"])
 @pytest.mark.parametrize("line", COMMANDS)
 def test_awkward_tables(line, suffix, capsys):
@@ -171,7 +174,7 @@ LINES = {
 
 def flags_of(command):
     """Return the flags that take one value."""
-    actions = _parser()._subparsers._group_actions[0].choices[command]._actions
+    actions = PARSER._subparsers._group_actions[0].choices[command]._actions
     return [action for action in actions if action.option_strings and action.nargs is None]
 
 
@@ -180,6 +183,9 @@ def test_bad_values_of_every_flag(command, capsys):
     assert attempt(LINES[command], capsys) is None
     for action in flags_of(command):
         flag = action.option_strings[-1]
+        # All commands share the flags for reading tables.
+        if flag[2:] in _FLAGS and command != "cluster":
+            continue
         for value in ("", "-1", "nan", "9" * 30, "no\nsuch*("):
             refusal = attempt([*LINES[command].split(), f"{flag}={value}"], capsys)
             # A huge real number may be sound, and these flags may be meant for another table.

@@ -98,6 +98,7 @@ def test_momentum_reaches_the_fixed_point_of_plain_rounds(monkeypatch):
     assert quick.n_iter < plain.n_iter / 2
 
 
+@pytest.mark.filterwarnings("ignore:.*may be a total")
 @pytest.mark.parametrize("seed", range(30))
 def test_forbidden_moves_are_refused_just_when_no_table_exists(seed):
     rng = np.random.default_rng(seed)

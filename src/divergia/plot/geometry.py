@@ -205,6 +205,8 @@ def lifted(
         # A chart may be infinite on the boundary.
         grid = np.maximum(grid, 0.01 * centers.min(0))
     u, heights = lift(grid, divergence=divergence, side=side)
+    if not 0 < np.ptp(heights) < np.inf:
+        raise ValueError("the generator underflows or overflows here; rescale centers and radii")
     floor = heights.min() - 0.35 * np.ptp(heights)
     ax = styled_axes(ax or new_figure().add_subplot(projection="3d" if solid else None), title)
     draw = _lifted_surface if solid else _lifted_curve
