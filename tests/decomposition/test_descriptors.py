@@ -19,8 +19,16 @@ def test_blocks_and_masks_are_covariances():
         descriptors.region_covariance(features, 0 * mask)
 
 
+def test_object_features_are_the_filters_of_scikit_image():
+    filters = pytest.importorskip("skimage.filters")
+    grey = np.random.default_rng(0).random((9, 13))
+    kernels = (np.outer(h, h) for h in ((1, 2, 1), (-1, 0, 1), (-1, 2, -1)))
+    laws = [filters.correlate_sparse(grey, kernel) for kernel in kernels]
+    planes = [*laws, filters.sobel(grey), abs(filters.laplace(filters.gaussian(grey, 1.5)))]
+    assert_allclose(descriptors.object_features(grey, sigma=1.5), np.dstack(planes), atol=1e-14)
+
+
 def test_features_of_polynomial_images():
-    pytest.importorskip("skimage")
     y, x = np.mgrid[:16, :16].astype(float)
     features = descriptors.texture_features(x**2 - 3 * y**2)
     assert_allclose(features[5, 7], [-26, 14, 30, 2, 6])
@@ -43,6 +51,6 @@ def test_a_face_is_a_projector_plus_a_ridge():
 
 
 def test_names_the_missing_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "skimage.filters", None)
+    monkeypatch.setitem(sys.modules, "skimage.feature", None)
     with pytest.raises(ImportError, match=r"pip install \"\.\[images\]\""):
-        descriptors.texture_features(np.ones((4, 4)))
+        descriptors.face_descriptor(np.ones((4, 4)))

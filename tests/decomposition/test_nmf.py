@@ -1,6 +1,7 @@
 """NMF against closed forms, the conditions for a minimum, and scikit-learn."""
 
 import tracemalloc
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -251,3 +252,40 @@ def test_bad_input_is_named(options, arguments, message):
 )
 def test_estimator_checks(model):
     assert check_estimator(model)
+
+
+def spanning_24_orders(seed):
+    rng = np.random.default_rng(seed)
+    W, H = rng.gamma(1, size=(30, 3)), rng.gamma(1, size=(3, 17))
+    W, H = (factor * 10 ** rng.uniform(-6, 6, factor.shape) for factor in (W, H))
+    return W @ H * rng.gamma(20, 1 / 20, (30, 17))
+
+
+@pytest.mark.parametrize("name", ["beta:-0.5", "itakura-saito"])
+def test_a_plateau_does_not_end_a_fit_of_wide_data(name):
+    for seed in range(10):
+        X, model = spanning_24_orders(seed), NMF(3, divergence=name, random_state=0)
+        fitted = model.inverse_transform(model.fit_transform(X))
+        assert model.loss_ == pytest.approx(as_divergence(name)(X, fitted).sum())
+        assert model.loss_ <= model.loss_curve_[-1] * (1 + 1e-5)
+        with warnings.catch_warnings(action="ignore"):
+            assert model.loss_ < 1.2 * model.set_params(tol=1e-9).fit(X).loss_
+
+
+def test_the_words_of_scikit_learn_and_any_source_of_randomness():
+    X = noisy()
+    plain = NMF(3, divergence="beta:2", init="random", random_state=5).fit_transform(X)
+    named = NMF(3, divergence="frobenius", init="random", random_state=np.random.default_rng(5))
+    assert_array_equal(named.fit_transform(X), plain)
+    for kind in (NMF, DictionaryLearning):
+        first, second = (
+            kind(3, divergence="kullback-leibler", random_state=np.random.RandomState(1)).fit(X)
+            for _ in range(2)
+        )
+        assert_array_equal(first.components_, second.components_)
+
+
+def test_a_start_beyond_the_rank_of_the_data_has_distinct_components():
+    model = NMF(3, random_state=0).fit(np.outer([1.0, 2, 3, 4], [2, 1, 4, 3]))
+    assert len(np.unique(model.components_, axis=0)) == 3
+    assert model.loss_ < 1e-6

@@ -123,11 +123,12 @@ def alternate(
 
 
 def loss_after_a_step(method: Method, objective: Objective, pair: Pair) -> float:
-    """Return the loss after one plain update of the codes."""
+    """Return the penalised loss after one plain update of the codes."""
     moving, table, _ = _at_rest(objective, pair)
     rows, pace = objective.rows, Pace(0.0, 0.0)
     moved = rows.map(_step, moving, method, table, pace, True, rows.in_place)
-    return float(moved.map(attrgetter("sums")).reduce(add_up)[0])
+    value = moved.map(attrgetter("sums")).reduce(add_up)[0]
+    return float(value + penalty_values(objective.on_table, table).sum())
 
 
 def _at_rest(objective: Objective, pair: Pair) -> tuple[Chunks, Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Each column's best entries of the components under a prior, for fixed codes.
+"""Each column's best entries of the components, for fixed codes.
 
 A column runs through every chunk of rows. So Newton's method takes its steps for all columns
 together: a pass adds up each one's quadratic model, and the step is then a small problem.
@@ -8,7 +8,7 @@ import numpy as np
 
 from divergia._core.arrays import Floats, Indices
 from divergia._core.chunks import Chunks
-from divergia.decomposition.dataset import Dataset, add_up
+from divergia.decomposition.dataset import add_up
 from divergia.decomposition.expansion import expand_losses, minimize_models
 from divergia.decomposition.loss import Loss
 from divergia.decomposition.newton import solve_rows
@@ -21,15 +21,15 @@ _MOST_PASSES = 100
 
 
 def solve_columns(
-    data: Dataset, loss: Loss, penalty: Penalty, codes: Chunks, table: Floats, rank: int
+    rows: Chunks, loss: Loss, penalty: Penalty, codes: Chunks, table: Floats, rank: int
 ) -> Floats:
     """Minimise each column's loss plus prior, from the start `table`."""
     if len(codes.parts) == 1:
-        return np.asarray(data.rows.map(_alone, codes, loss, penalty, table, rank).collect()[0])
+        return np.asarray(rows.map(_alone, codes, loss, penalty, table, rank).collect()[0])
     table = table.copy()
     n_batches = -(-table.size * table.shape[1] // _MOST_NUMBERS)
     for batch in np.array_split(np.arange(len(table)), min(n_batches, len(table))):
-        _descend(data, loss, penalty, codes, table, rank, batch)
+        _descend(rows, loss, penalty, codes, table, rank, batch)
     return table
 
 
@@ -41,7 +41,7 @@ def _alone(
 
 
 def _descend(
-    data: Dataset,
+    rows: Chunks,
     loss: Loss,
     penalty: Penalty,
     codes: Chunks,
@@ -53,7 +53,7 @@ def _descend(
     trial, bound = table[active], np.full(len(active), np.inf)
     for _ in range(_MOST_PASSES):
         own = penalty.of_rows(active)
-        models = data.rows.map(_models, codes, loss, active, trial, rank)
+        models = rows.map(_models, codes, loss, active, trial, rank)
         values, sizes, slopes, hessians = models.reduce(add_up)
         totals = values + penalty_values(own, trial)
         fell = totals <= bound
@@ -75,11 +75,4 @@ def _models(
 
 
 def _transposed(rows: Rows) -> Rows:
-    matrix = rows.matrix().T.tocsr()
-    return rows._replace(
-        starts=matrix.indptr.astype(np.int64),
-        columns=matrix.indices.astype(np.int32, copy=False),
-        values=matrix.data,
-        weights=rows.weights.T.copy(),
-        n_columns=rows.n_rows,
-    )
+    return rows.with_matrix(rows.matrix().T.tocsr(), rows.weights.T)

@@ -18,6 +18,7 @@ _ADVICE = "pass a sparse matrix if most entries are 0, or else a Dask array"
 
 def compress(X: Array, name: str = "X", allow_nan: bool = False) -> Any:
     """Return a float64 CSR copy of a matrix with no stored zero, or refuse a negative or inf."""
+    check_size(X, name)
     if sparse.issparse(X):
         matrix = sparse.csr_array(X, dtype=np.float64, copy=True)
         matrix.sum_duplicates()
@@ -45,14 +46,17 @@ def masked_as_nan(X: Array) -> Array:
     return np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
 
 
-def check_copy(X: Array, name: str) -> None:
-    """Refuse a dense array that must be copied before it can be read, and is too large for that."""
-    if isinstance(X, np.ndarray) and not (X.flags.c_contiguous and X.dtype in ("f4", "f8")):
+def check_size(X: Array, name: str) -> None:
+    """Refuse a matrix that must be converted before it can be read, and is too large for that."""
+    if sparse.issparse(X):
+        check_memory(8 * sum(X.shape), f"indexing {name}", "drop its empty rows and columns")
+        if X.shape[-1] >= 2**31:
+            raise ValueError(f"{name} must have fewer than 2**31 columns, got {X.shape[-1]}")
+    elif isinstance(X, np.ndarray) and not (X.flags.c_contiguous and X.dtype in ("f4", "f8")):
         check_memory(8 * X.size, f"a copy of {name}", _ADVICE)
 
 
 def _from_dense(X: Array, name: str) -> Any:
-    check_copy(X, name)
     dense = read_only(np.ascontiguousarray(X, np.float32 if X.dtype == np.float32 else np.float64))
     starts = np.zeros(len(dense) + 1, np.int64)
     map_blocks(_count, len(dense), dense.shape[1] / 4, dense, starts[1:])

@@ -9,7 +9,8 @@ from scipy import sparse
 
 from divergia._core.arrays import Array, Floats, Indices, Mask, is_chunked
 from divergia._core.chunks import Chunks, with_known_shape
-from divergia._core.validation import as_floats, check_nonnegative
+from divergia._core.validation import as_floats
+from divergia.decomposition.checks import as_nonnegative
 from divergia.decomposition.loss import Loss
 from divergia.decomposition.rows import Rows
 
@@ -23,6 +24,8 @@ class Dataset(NamedTuple):
     # One more such chunk, without rows, which says what those are.
     form: Rows
     n_stored: int
+    # The smallest positive entry over the largest.
+    depth: float
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -32,6 +35,7 @@ class Dataset(NamedTuple):
 class _Extent(NamedTuple):
     """What every chunk must know of the others."""
 
+    least: float
     peak: float
     has_nan: bool
     lightest: float
@@ -80,12 +84,6 @@ def as_weights(weights: Array | None, X: Array, chunks: Chunks, n_columns: int) 
     return chunks.beside(array).map(as_nonnegative, "weights")
 
 
-def as_nonnegative(values: Array, name: str) -> Floats:
-    array = as_floats(values, name)
-    check_nonnegative(array, name)
-    return array
-
-
 def as_dataset(matrices: Chunks, weights: Chunks | Floats, n_columns: int, loss: Loss) -> Dataset:
     """Prepare compressed chunks for the passes of a loss, and keep them if there is room."""
     whole = matrices.map(_extent, weights).reduce(_widest)
@@ -94,6 +92,7 @@ def as_dataset(matrices: Chunks, weights: Chunks | Floats, n_columns: int, loss:
         matrices.map(as_rows, weights, loss, whole).keep_if_room(n_bytes),
         as_rows(sparse.csr_array((0, n_columns)), np.ones((0, 1)), loss, whole),
         whole.n_stored,
+        whole.least / whole.peak if whole.peak else 1.0,
     )
 
 
@@ -124,18 +123,18 @@ def power_of_four(size: Array) -> Array:
 
 def _extent(matrix: Any, weights: Floats) -> _Extent:
     values = _weighed_values(matrix, weights)
-    peak = float(values.max(initial=0.0))
+    least, peak = float(values.min(initial=math.inf)), float(values.max(initial=0.0))
     if has_nan := math.isnan(peak):
+        least = float(np.fmin.reduce(values, initial=math.inf))
         peak = float(np.fmax.reduce(values, initial=0.0))
     lightest, heaviest = float(weights.min(initial=math.inf)), float(weights.max(initial=0.0))
-    return _Extent(peak, has_nan, lightest, heaviest, len(values), weights.size)
+    return _Extent(least, peak, has_nan, lightest, heaviest, len(values), weights.size)
 
 
 def _widest(extents: list[_Extent]) -> _Extent:
-    peaks, has_nan, lightest, heaviest, n_stored, n_weights = zip(*extents, strict=True)
-    return _Extent(
-        max(peaks), any(has_nan), min(lightest), max(heaviest), sum(n_stored), sum(n_weights)
-    )
+    merges: tuple[Any, ...] = min, max, any, min, max, sum, sum
+    columns = zip(*extents, strict=True)
+    return _Extent._make(merge(column) for merge, column in zip(merges, columns, strict=True))
 
 
 def _weighed_values(matrix: Any, weights: Floats) -> Array:

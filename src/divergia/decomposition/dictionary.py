@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from divergia._core.arrays import Array, Floats, Mask, is_chunked, is_single_precision
+from divergia._core.arrays import Array, Floats, Mask, is_chunked
 from divergia._core.chunks import Chunks, as_chunks, with_known_shape
 from divergia._core.threads import serial_blas
 from divergia._core.validation import (
@@ -18,8 +18,9 @@ from divergia._core.validation import (
     refuse_chunked,
     refuse_where,
 )
+from divergia.decomposition.checks import answer_type
 from divergia.decomposition.dataset import first_rows
-from divergia.decomposition.estimator import Decomposition, longest
+from divergia.decomposition.estimator import Decomposition, check_chunks, longest
 from divergia.decomposition.histogram_atoms import Histograms, histogram_centers
 from divergia.decomposition.spd_atoms import MATRIX_DIVERGENCE, Matrices, matrix_centers
 from divergia.decomposition.support import Coding, code_with_cap, sparsity_of
@@ -111,7 +112,7 @@ class DictionaryLearning(Decomposition):
         """Learn the atoms, and return `transform(X)`."""
         rank, cap = as_count(self.n_components, "n_components"), self._cap()
         data, dtype = self._data(X, reset=True)
-        self._check_room(data.chunks, data.n_features, rank)
+        check_chunks(data.chunks, data.n_features, rank)
 
         def code(atoms: Floats, hint: Chunks | None = None) -> tuple[Chunks, float]:
             coding = self._code(data, atoms.astype(dtype), hint).keep()
@@ -160,7 +161,7 @@ class DictionaryLearning(Decomposition):
     def inverse_transform(self, X: Array) -> Array:
         """Return the centre of the atoms under each of the codes X."""
         codes, atoms = self._read_codes(X), self.components_.astype(float)
-        dtype = np.float32 if is_single_precision(X) else np.float64
+        dtype = answer_type(X)
         centers = codes.map(_centers, atoms, self._divergence() == Hellinger(), dtype)
         return centers.join(dtype, *atoms.shape[1:])
 
@@ -170,7 +171,7 @@ class DictionaryLearning(Decomposition):
     def _encode(self, X: Array) -> tuple[Chunks, Any]:
         check_is_fitted(self)
         data, dtype = self._data(X, reset=False)
-        self._check_room(data.chunks, data.n_features, len(self.components_))
+        check_chunks(data.chunks, data.n_features, len(self.components_))
         return self._code(data, self.components_), dtype
 
     def _code(
@@ -193,7 +194,9 @@ class DictionaryLearning(Decomposition):
         if chosen != MATRIX_DIVERGENCE:
             if getattr(X, "ndim", 2) == 3:
                 raise ValueError("for a stack of SPD matrices, pass divergence=symmetrized:log-det")
-            matrices, dtype = self._read(X, reset=reset, name=name)
+            matrices, dtype = (
+                self._read(X, reset=reset) if name == "X" else self._read_components(X)
+            )
             return Histograms(matrices, self.n_features_in_, chosen == Hellinger()), dtype
         stack = with_known_shape(X) if is_chunked(X) else as_floats(X, name)
         if stack.ndim != 3 or 0 in stack.shape or stack.shape[1] != stack.shape[2]:
@@ -209,7 +212,7 @@ class DictionaryLearning(Decomposition):
                 f"X holds matrices of shape {stack.shape[1:]}, but the atoms have shape "
                 f"{self.components_.shape[1:]}"
             )
-        return Matrices(chunks, n, name), np.float32 if is_single_precision(X) else np.float64
+        return Matrices(chunks, n, name), answer_type(X)
 
 
 def _code_chunk(

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from divergia._core.arrays import Array, Floats, Indices, is_chunked
 from divergia._core.chunks import Chunks, as_chunks, with_known_shape
 from divergia._core.progress import progress
-from divergia._core.validation import as_count, as_floats, as_number, check_memory
-from divergia.decomposition.compression import check_copy, compress, masked_as_nan
-from divergia.decomposition.dataset import as_nonnegative
+from divergia._core.validation import as_count, as_floats, as_number, check_memory, refuse_chunked
+from divergia.decomposition.checks import answer_type, as_nonnegative, check_factors
+from divergia.decomposition.compression import check_size, compress, masked_as_nan
 from divergia.decomposition.factorization import Stopping
 
 _WORST_RESIDUAL = 1e-6
@@ -55,7 +55,8 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         elif hasattr(X, "to_dask_array"):
             raise ValueError(f"{name} is a Dask table; pass {name}.to_dask_array(lengths=True)")
         else:
-            check_copy(X, name)
+            X = as_floats(X, name) if isinstance(X, list | tuple) else X
+            check_size(X, name)
             X = validate_data(
                 self,
                 masked_as_nan(X),
@@ -65,8 +66,7 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
                 ensure_all_finite=False,
             )
         allow_nan = name == "X" and self.__sklearn_tags__().input_tags.allow_nan
-        dtype = np.float32 if X.dtype == np.float32 else np.float64
-        return as_chunks(X).map(compress, name, allow_nan), dtype
+        return as_chunks(X).map(compress, name, allow_nan), answer_type(X)
 
     def _read_codes(self, codes: Array) -> Chunks:
         check_is_fitted(self)
@@ -80,10 +80,13 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         check_memory(n_bytes, "inverse_transform", "pass fewer rows at a time, or a Dask array")
         return chunks.map(as_nonnegative, "codes")
 
-    def _check_room(self, chunks: Chunks, n_features: int, rank: int) -> None:
-        """Refuse factors that cannot fit. Under Dask, only one chunk's codes need to."""
-        n_bytes = 64 * max(rank, 8) * (longest(chunks) + n_features + rank)
-        check_memory(n_bytes, type(self).__name__, "lower n_components, or pass a Dask array")
+    def _read_components(self, components: Array) -> tuple[Chunks, Any]:
+        """Check components that are given, and not learned."""
+        refuse_chunked(components, "components")
+        chunks, dtype = self._read(components, reset=True, name="components")
+        n_bytes = 16 * chunks.bounds[-1] * self.n_features_in_
+        check_memory(n_bytes, "a dense copy of components", "pass fewer of them")
+        return chunks, dtype
 
     @contextmanager
     def _stopping(self) -> Iterator[Stopping]:
@@ -95,6 +98,11 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
         self.n_iter_, self.converged_ = n_iter, converged
         if not converged and self.tol > 0:
             warn(f"the loss was still falling at max_iter={self.max_iter}; raise that, or tol")
+
+
+def check_chunks(chunks: Chunks, n_features: int, rank: int) -> None:
+    """Refuse factors that cannot fit. Under Dask, only one chunk's codes need to."""
+    check_factors(longest(chunks), n_features, rank, "lower n_components, or pass a Dask array")
 
 
 def longest(chunks: Chunks) -> int:

@@ -1,9 +1,9 @@
-"""Factorising and coding checked data: scaling, the choice of method, and the way back."""
+"""Factorising checked data: scaling, the choice of method, and the way back."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,24 +17,25 @@ from divergia.decomposition.alternation import (
     alternate,
     loss_after_a_step,
 )
+from divergia.decomposition.coding import free_entries, log_loss_unit, true_loss
 from divergia.decomposition.columns import solve_columns
 from divergia.decomposition.dataset import (
     Dataset,
-    as_rows,
     empty_lines,
-    empty_rows,
     per_row,
-    power_of_four,
 )
 from divergia.decomposition.lanes import as_table
 from divergia.decomposition.loss import Loss, as_loss
 from divergia.decomposition.multiplicative import FLOOR, Multiplicative
-from divergia.decomposition.newton import Solution, solve_rows
+from divergia.decomposition.newton import solve_rows
 from divergia.decomposition.priors import Penalty, Prior, as_penalty
 from divergia.decomposition.rows import Rows
 from divergia.decomposition.squares import Squares
 
 _KL_STEPS = 25
+# Where entries this far below the largest occur, the loss may pause for long on its way down.
+_DEEP = 1e-9
+_MOST_PLATEAUS = 10
 
 
 class Stopping(NamedTuple):
@@ -43,18 +44,6 @@ class Stopping(NamedTuple):
     tol: float
     max_iter: int
     advance: Callable[..., None]
-
-
-def log_loss_unit(rows: Rows, loss: Loss) -> float:
-    """Return the logarithm of the true loss over the one that the kernels see."""
-    return math.log(loss.scale * rows.weight_unit) + loss.degree * math.log(rows.unit)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def true_loss(values: Any, rows: Rows, loss: Loss) -> Any:
-    """Undo the scaling of a loss, in two halves so that only the answer can overflow."""
-    root = np.float64(rows.unit) ** (loss.degree / 2) * math.sqrt(rows.weight_unit)
-    return np.where(values == 0, 0.0, loss.scale * values * root * root)
 
 
 def cut_prior(prior: Prior | None, chunks: Chunks, rank: int) -> Chunks | Prior | None:
@@ -116,11 +105,52 @@ def factorize(
         stopping.advance(steps, loss=float(true_loss(value, form, loss)))
 
     found = alternate(method, objective, pair, stopping.tol, stopping.max_iter, advance)
+    if data.depth < _DEEP and stopping.tol > 0 and not spherical:
+        found = _past_plateaus(method, objective, loss, rank, found, stopping, advance)
     table = found.table
     if priors[1] is not None:
         # An exact half-step puts the zeros of the components where the prior wants them.
-        table = solve_columns(data, loss, objective.on_table, found.codes, table, rank)
+        table = solve_columns(data.rows, loss, objective.on_table, found.codes, table, rank)
     return found._replace(table=table[:, :rank], history=true_loss(found.history, form, loss))
+
+
+def _past_plateaus(
+    method: Method,
+    objective: Objective,
+    loss: Loss,
+    rank: int,
+    found: Factors,
+    stopping: Stopping,
+    advance: Callable[[int, float], None],
+) -> Factors:
+    """Solve for each factor exactly, and iterate again, for as long as that helps.
+
+    Newton's method sizes at once an entry that is many orders of magnitude too small.
+    """
+    rows, on_codes, on_table = objective
+    for _ in range(_MOST_PLATEAUS):
+        last, n_left = found.history[-1], stopping.max_iter - found.n_iter
+        if n_left == 0 or last <= 1e-14 * found.history[0]:
+            break
+        codes = rows.map(_exact_codes, on_codes, found.codes, loss, found.table, rank).keep()
+        table = solve_columns(rows, loss, on_table, codes, found.table, rank)
+        pair = Pair(codes, _off_zero(table, on_table))
+        if not loss_after_a_step(method, objective, pair) < last * (1 - 10 * stopping.tol):
+            break
+        more = alternate(method, objective, pair, stopping.tol, n_left, advance)
+        history = np.concatenate([found.history, more.history])
+        found = more._replace(n_iter=found.n_iter + more.n_iter, history=history)
+    return found
+
+
+def _exact_codes(
+    rows: Rows, penalty: Penalty, codes: Floats, loss: Loss, table: Floats, rank: int
+) -> Floats:
+    return _off_zero(solve_rows(rows, loss, penalty, table, rank, start=codes).codes, penalty)
+
+
+def _off_zero(factor: Floats, penalty: Penalty) -> Floats:
+    return as_table(np.maximum(factor, FLOOR * factor.max(axis=1, keepdims=True)) * penalty.allowed)
 
 
 def _penalty(
@@ -131,15 +161,10 @@ def _penalty(
     units: tuple[float, float],
     transposed: bool = False,
 ) -> Penalty:
-    mask = _mask(empty, allowed, factor.shape[1])
+    mask = free_entries(empty, allowed, factor.shape[1])
     return as_penalty(
         prior, mask, len(factor), unit=units[0], log_loss_unit=units[1], transposed=transposed
     )
-
-
-def _mask(empty: Mask, allowed: Mask | None, rank: int) -> Mask:
-    mask = np.repeat(~empty[:, None] if empty.any() else np.ones((1, 1), bool), rank, axis=1)
-    return mask if allowed is None else mask & allowed
 
 
 def _column_sizes(codes: Floats) -> tuple[Array, Array]:
@@ -175,43 +200,3 @@ def _as_counts(rows: Rows) -> Rows:
 def _lifted(factor: Floats) -> Array:
     """What KL has all but zeroed would take another loss very many steps to bring back."""
     return np.maximum(factor, 1e-3 * factor.max(axis=1, keepdims=True)) * (factor > 0)
-
-
-def encode(
-    matrix: Any,
-    weights: Floats,
-    loss: Loss,
-    components: Floats,
-    *,
-    prior: Prior | None = None,
-    allowed: Mask | None = None,
-    **options: Any,
-) -> Solution:
-    """Code the rows of a compressed matrix. Everything comes back in the data's units.
-
-    Columns that no component covers cannot sway a code, and are left out of the losses too.
-    """
-    rank, covered = len(components), components.any(axis=0)
-    if not covered.all():
-        matrix, components = matrix[:, covered], components[:, covered]
-        weights = weights[:, covered] if weights.shape[1] == covered.size else weights
-    rows = as_rows(matrix, weights, loss)
-    # Each component is scaled by itself, unless a prior ties their scales together.
-    peaks = components.max(axis=1, initial=0.0)
-    sizes = power_of_four(peaks if prior is None else np.full(rank, peaks.max()))
-    units = rows.unit / sizes
-    penalty = as_penalty(
-        prior,
-        _mask(empty_rows(rows, loss), allowed, rank),
-        rows.n_rows,
-        unit=units[0],
-        log_loss_unit=log_loss_unit(rows, loss),
-    )
-    found = solve_rows(rows, loss, penalty, as_table(components.T / sizes), rank, **options)
-    with np.errstate(over="ignore"):
-        slopes = true_loss(found.slopes[:, :rank], rows, loss) / units
-    return found._replace(
-        codes=found.codes[:, :rank] * units,
-        losses=true_loss(found.losses, rows, loss),
-        slopes=slopes,
-    )

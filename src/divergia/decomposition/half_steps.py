@@ -4,20 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats, answer_dtype
+from divergia._core.arrays import Array, Floats
 from divergia._core.results import Result, missed
 from divergia._core.validation import (
     as_count,
-    as_floats,
     as_number,
     check_nonnegative,
     refuse_where,
 )
+from divergia.decomposition.checks import answer_type, as_nonnegative, as_workable, check_factors
+from divergia.decomposition.coding import encode
 from divergia.decomposition.compression import compress
 from divergia.decomposition.dataset import UNWEIGHTED
-from divergia.decomposition.factorization import encode
 from divergia.decomposition.loss import as_loss
-from divergia.decomposition.priors import Prior
+from divergia.decomposition.priors import Prior, check_prior
 from divergia.divergences import Beta, Divergence, as_divergence
 
 
@@ -83,8 +83,7 @@ def half_step(
     beta = as_divergence(divergence)
     if not isinstance(beta, Beta):
         raise ValueError(f"half_step needs kl, itakura-saito or beta:BETA, not {beta!r}")
-    if not isinstance(prior, Prior):
-        raise ValueError(f"prior must be a Prior(strength, index, target), got {prior!r}")
+    check_prior(prior)
     tol, max_iter = as_number(tol, "tol", above=0), as_count(max_iter, "max_iter")
     data, basis = _matrices(D, C, "D")
     check_nonnegative(data, "D")
@@ -104,7 +103,7 @@ def half_step(
     dual = beta.grad(data) - beta.grad(model)
     # This dual makes the loss's Fenchel-Young gap vanish, which leaves the prior's: a sum of
     # non-negative terms, where the difference of the two objectives would cancel.
-    slopes = _dual_slopes(dual, basis, prior)
+    slopes = _dual_slopes(_pulls(dual, basis, prior), prior)
     recovered = generator.grad_inverse(slopes)
     gap = np.inf
     if np.isfinite(recovered).all():
@@ -113,7 +112,7 @@ def half_step(
         gap = float(prior.strength * (generator.evaluate(factor, recovered).sum() + beyond))
     # A perfect fit has no value to measure against, only the rounding of the data.
     converged = bool(gap <= tol * max(value, 1e-12 * (data**beta.beta).sum()))
-    dtype = answer_dtype(D, C)
+    dtype = answer_type(D, C)
     result = HalfStep(
         converged=converged,
         n_iter=int(found.n_iter.max()),
@@ -126,6 +125,7 @@ def half_step(
     return result if converged else missed(result, strict=strict, why=why)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def recover_factor(Y: Array, C: Array, *, prior: Prior) -> Array:
     """Return exp_q(log_q(target) + Y C' / strength), the factor that a dual solution stands for.
 
@@ -135,23 +135,40 @@ def recover_factor(Y: Array, C: Array, *, prior: Prior) -> Array:
     array([[2.],
            [0.]])
     """
+    check_prior(prior)
     dual, basis = _matrices(Y, C, "Y")
     refuse_where(np.isnan(dual), dual, "Y", "must hold no NaN")
-    factor = Beta(2 - prior.index).grad_inverse(_dual_slopes(dual, basis, prior))
-    return factor.astype(answer_dtype(Y, C))
+    if np.isinf(dual).any():
+        free = (prior.spread((len(dual), len(basis))) > 0) | (prior.index < 1)
+        refuse_where(
+            np.isinf(dual) & (free @ basis > 0),
+            dual,
+            "Y",
+            "must be finite where B C may be positive",
+        )
+    pulls = _pulls(dual, basis, prior)
+    if not np.isfinite(pulls).all():
+        raise ValueError("Y C' / strength is beyond the range of float64; rescale Y or C")
+    factor = Beta(2 - prior.index).grad_inverse(_dual_slopes(pulls, prior))
+    return factor.astype(answer_type(Y, C), copy=False)
 
 
-def _dual_slopes(dual: Floats, basis: Floats, prior: Prior) -> Array:
-    """Return log_q(target) + Y C' / strength, up to the constant that `Beta.grad` leaves out."""
+def _pulls(dual: Floats, basis: Floats, prior: Prior) -> Array:
+    """Return Y C' / strength."""
     # Y is infinite only where the model must be 0, and so meets only zeros of C or of the target.
-    pulls = np.where(np.isinf(dual), 0.0, dual) @ basis.T
-    return Beta(2 - prior.index).grad(prior.spread(pulls.shape)) + pulls / prior.strength
+    finite = dual if np.isfinite(dual).all() else np.where(np.isinf(dual), 0.0, dual)
+    return finite @ basis.T / prior.strength
+
+
+def _dual_slopes(pulls: Floats, prior: Prior) -> Array:
+    """Return log_q(target) + pulls, up to the constant that `Beta.grad` leaves out."""
+    return Beta(2 - prior.index).grad(prior.rows(pulls.shape)) + pulls
 
 
 def _matrices(first: Array, C: Array, name: str) -> tuple[Floats, Floats]:
-    matrix, basis = as_floats(first, name), as_floats(C, "C")
+    matrix, basis = as_workable(first, name, copies=8), as_nonnegative(C, "C")
     shapes = matrix.shape, basis.shape
     if any(len(shape) != 2 or 0 in shape for shape in shapes) or shapes[0][1] != shapes[1][1]:
         raise ValueError(f"{name} and C must have shapes (n, m) and (k, m), got {shapes}")
-    check_nonnegative(basis, "C")
+    check_factors(*matrix.shape, len(basis), "use fewer rows")
     return matrix, basis

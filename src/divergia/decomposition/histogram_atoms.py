@@ -10,9 +10,10 @@ from scipy import sparse
 from divergia._core.arrays import Array, Floats, Indices, Mask
 from divergia._core.chunks import Chunks
 from divergia._core.validation import refuse_where
+from divergia.decomposition.coding import encode
 from divergia.decomposition.dataset import UNWEIGHTED, Dataset, as_dataset
 from divergia.decomposition.estimator import warn_of_unsettled
-from divergia.decomposition.factorization import Stopping, encode, factorize
+from divergia.decomposition.factorization import Stopping, factorize
 from divergia.decomposition.loss import Loss, as_loss
 from divergia.decomposition.multiplicative import FLOOR
 from divergia.decomposition.starts import starting_factors

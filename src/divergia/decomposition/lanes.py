@@ -11,9 +11,9 @@ from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
 from divergia._core.arrays import Array, Floats
 from divergia._core.compilation import LOOP_OPTIONS, FunctionT
@@ -22,12 +22,16 @@ LANES = 8
 _PANEL = 4 * LANES
 _GRAM_ROWS = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_UNWRAPPED = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _FAST = ("contract", "reassoc", "nsz")
 
 
 def row_loop(function: FunctionT) -> FunctionT:
-    """Declare a loop that allocates nothing, so that threads do not fight over reference counts."""
-    return cast(FunctionT, register_jitable(_nrt=False, **LOOP_OPTIONS)(function))
+    """Declare a loop that allocates nothing, so that threads do not fight over reference counts.
+
+    Only kernels may call it. `register_jitable` would compile it anew for each kind of caller.
+    """
+    return cast(FunctionT, njit(_nrt=False, **_UNWRAPPED, **LOOP_OPTIONS)(function))
 
 
 def zero_table(*shape: int) -> Floats:

@@ -48,7 +48,9 @@ class Loss(NamedTuple):
 def as_loss(divergence: Divergence | str, side: str) -> Loss:
     """Return the loss D(data : model), or D(model : data) on the left side."""
     check_choice(side, "side", SIDES)
-    chosen, factor = as_divergence(divergence), 1.0
+    # This is scikit-learn's name, which means nothing outside a factorisation.
+    frobenius = isinstance(divergence, str) and divergence.lower() == "frobenius"
+    chosen, factor = Beta(2) if frobenius else as_divergence(divergence), 1.0
     if isinstance(chosen, SquaredEuclidean):
         chosen, factor = Beta(2), 2.0
     if not isinstance(chosen, PowerDivergence):

@@ -21,6 +21,7 @@ from divergia.decomposition.multiplicative import (
 )
 from divergia.decomposition.priors import Penalty, RowPenalty, penalty_of_row, prior_slope
 from divergia.decomposition.quadratic import (
+    NONE,
     Quadratic,
     factorize,
     minimize_nonnegative,
@@ -256,7 +257,7 @@ def _propose(
 @row_loop
 def _is_convex(quadratic: Quadratic, code: Floats, slopes: Floats) -> bool:
     """Say whether the Hessian is semidefinite in the variables that may move; unlink the rest."""
-    n, hessian = 0, quadratic.hessian
+    n, hessian = NONE, quadratic.hessian
     for k in range(len(quadratic.free)):
         if code[k] > 0 or slopes[k] < 0:
             quadratic.free[n] = k
@@ -264,7 +265,7 @@ def _is_convex(quadratic: Quadratic, code: Floats, slopes: Floats) -> bool:
         else:
             for j in range(len(quadratic.free)):
                 hessian[k, j] = hessian[j, k] = abs(hessian[k, k]) if j == k else 0.0
-    return factorize(quadratic, 0, n)
+    return factorize(quadratic, NONE, n)
 
 
 @row_loop

@@ -7,22 +7,28 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from divergia._core.arrays import Array, Floats, Indices, is_single_precision
+from divergia._core.arrays import Array, Floats, Indices
 from divergia._core.chunks import Chunks
 from divergia._core.threads import serial_blas
-from divergia._core.validation import as_count, as_generator, check_choice, refuse_chunked
+from divergia._core.validation import as_count, as_generator, check_choice
+from divergia.decomposition.checks import answer_type, as_nonnegative
+from divergia.decomposition.coding import encode, true_loss
 from divergia.decomposition.dataset import (
     Dataset,
     as_dataset,
-    as_nonnegative,
     as_rows,
     as_weights,
     count_observed,
     first_rows,
     per_row,
 )
-from divergia.decomposition.estimator import Decomposition, warn, warn_of_unsettled
-from divergia.decomposition.factorization import cut_prior, encode, factorize, true_loss
+from divergia.decomposition.estimator import (
+    Decomposition,
+    check_chunks,
+    warn,
+    warn_of_unsettled,
+)
+from divergia.decomposition.factorization import cut_prior, factorize
 from divergia.decomposition.lanes import as_table
 from divergia.decomposition.loss import Loss, as_loss
 from divergia.decomposition.multiplicative import FLOOR
@@ -37,7 +43,8 @@ class NMF(Decomposition):
 
     D is a beta or an alpha divergence, entry by entry. X may be dense or sparse, and NaN marks a
     missing entry. The fit finds a local minimum. W is then solved exactly for the final H, so it
-    has true zeros, and `fit_transform(X)` is `fit(X).transform(X)`.
+    has true zeros, and `fit_transform(X)` is `fit(X).transform(X)`, unless beta <= 0 and the fit
+    met a better local minimum for some row.
 
     If X is a Dask array then so is W, and neither is gathered.
 
@@ -46,6 +53,7 @@ class NMF(Decomposition):
     n_components : int
     divergence : Divergence or str
         "kl", "itakura-saito", "squared-euclidean", "hellinger", "beta:B", "alpha:A", "tsallis:Q".
+        "frobenius" is "beta:2", as in scikit-learn.
     side : "right" or "left"
         "left" minimises D(W H : X), which is Sears' form.
     prior_W, prior_H : Prior, optional
@@ -117,8 +125,7 @@ class NMF(Decomposition):
         array([[2., 0.]])
         """
         model = cls(**parameters)
-        refuse_chunked(components, "components")
-        chunks, dtype = model._read(components, reset=True, name="components")
+        chunks, dtype = model._read_components(components)
         (matrix,) = chunks.collect()
         model.components_ = matrix.toarray().astype(dtype)
         model.n_components = model.n_components_ = matrix.shape[0]
@@ -142,7 +149,7 @@ class NMF(Decomposition):
         loss = as_loss(self.divergence, self.side)
         rank = as_count(self.n_components, "n_components")
         matrices, dtype = self._read(X, reset=True)
-        self._check_room(matrices, self.n_features_in_, rank)
+        check_chunks(matrices, self.n_features_in_, rank)
         weights = as_weights(weights, X, matrices, self.n_features_in_)
         priors = cut_prior(self.prior_W, matrices, rank), self.prior_H
         with self._stopping() as stopping, serial_blas():
@@ -159,10 +166,11 @@ class NMF(Decomposition):
         self.components_ = np.ascontiguousarray(unit * table.T, dtype)
         self.n_components_, self.loss_curve_ = rank, found.history
         self._record(found.n_iter, found.converged)
+        hint = found.codes.map(_in_true_units, rank, unit) if loss.degree <= 0 else None
         del data, found
-        coded = self._encode(matrices, weights, dtype, measure=True).keep()
+        coded = self._encode(matrices, weights, dtype, hint, measure=True).keep()
         self.loss_ = coded.map(itemgetter(1)).reduce(sum)
-        self.reconstruction_err_ = math.sqrt(2 * self.loss_)
+        self.reconstruction_err_ = math.sqrt(2) * math.sqrt(self.loss_)
         return coded.map(itemgetter(0)).join(dtype, rank)
 
     def transform(self, X: Array, *, weights: Array = None) -> Array:
@@ -173,21 +181,26 @@ class NMF(Decomposition):
         check_is_fitted(self)
         matrices, dtype = self._read(X, reset=False)
         rank = len(self.components_)
-        self._check_room(matrices, self.n_features_in_, rank)
+        check_chunks(matrices, self.n_features_in_, rank)
         coded = self._encode(matrices, as_weights(weights, X, matrices, self.n_features_in_), dtype)
         return coded.map(itemgetter(0)).join(dtype, rank)
 
     def inverse_transform(self, X: Array) -> Array:
         """Return the model X @ components_ of the codes X, missing entries included."""
-        codes, dtype = self._read_codes(X), np.dtype("f4" if is_single_precision(X) else "f8")
+        codes, dtype = self._read_codes(X), answer_type(X)
         return codes.map(_model, self.components_, dtype).join(dtype, self.n_features_in_)
 
     def _encode(
-        self, matrices: Chunks, weights: Chunks | Floats, dtype: Any, measure: bool = False
+        self,
+        matrices: Chunks,
+        weights: Chunks | Floats,
+        dtype: Any,
+        hint: Chunks | None = None,
+        measure: bool = False,
     ) -> Chunks:
         loss, components = as_loss(self.divergence, self.side), self.components_.astype(float)
         prior, firsts = cut_prior(self.prior_W, matrices, len(components)), first_rows(matrices)
-        return matrices.map(_code, firsts, weights, prior, loss, components, dtype, measure)
+        return matrices.map(_code, firsts, weights, prior, hint, loss, components, dtype, measure)
 
     def _start(self, data: Dataset, rank: int, W: Array, H: Array) -> tuple[Chunks, Floats]:
         if self.init is not None:
@@ -201,11 +214,12 @@ class NMF(Decomposition):
             if factor.shape != shape:
                 raise ValueError(f"{name} must have shape {shape}, got {factor.shape}")
         root = math.sqrt(data.form.unit)
-        codes = data.rows.beside(W).map(as_nonnegative, "W").map(np.divide, root).keep()
-        for name, some in ("W", codes.map(np.any).reduce(any)), ("H", H.any()):
-            if not some:
-                raise ValueError(f"{name} is all zeros, from which no update can move")
-        return codes, H.T / root
+        codes = data.rows.beside(W).map(as_nonnegative, "W").keep()
+        peaks = float(codes.map(np.max).reduce(max)) / root, float(H.max()) / root
+        for name, peak in zip(("W", "H", "W @ H"), (*peaks, math.prod(peaks)), strict=True):
+            if not 1e-160 < peak < 1e160:
+                raise ValueError(f"{name} is all zeros, or out of all proportion to X")
+        return codes.map(np.divide, root), H.T / root
 
 
 def _code(
@@ -213,6 +227,7 @@ def _code(
     first: int,
     weights: Floats,
     prior: Prior | None,
+    hint: Floats | None,
     loss: Loss,
     components: Floats,
     dtype: Any,
@@ -221,7 +236,7 @@ def _code(
     """Return the codes of a chunk and, if asked to `measure`, their whole loss."""
     if np.isnan(matrix.data).any() or not weights.all():
         _warn_of_unobserved(count_observed(as_rows(matrix, weights, loss), 1), "row", first)
-    coded = encode(matrix, weights, loss, components, prior=prior)
+    coded = encode(matrix, weights, loss, components, prior=prior, hint=hint)
     warn_of_unsettled(coded.residuals, first + np.arange(matrix.shape[0]))
     losses, uncovered = coded.losses, np.flatnonzero(~components.any(axis=0))
     if measure and len(uncovered) and np.isin(matrix.indices, uncovered).any():
@@ -231,9 +246,15 @@ def _code(
         table, start = as_table(components.T / root), coded.codes / root
         measured = solve_rows(rows, loss, free, table, rank, start=start, max_iter=0)
         losses = true_loss(measured.losses, rows, loss)
-    return coded.codes.astype(dtype, copy=False), float(losses.sum())
+    with np.errstate(over="ignore"):
+        return coded.codes.astype(dtype, copy=False), float(losses.sum())
 
 
+def _in_true_units(codes: Floats, rank: int, unit: float) -> Floats:
+    return codes[:, :rank] * unit
+
+
+@np.errstate(over="ignore")
 def _model(codes: Floats, components: Array, dtype: Any) -> Array:
     return (codes @ components).astype(dtype, copy=False)
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices, Mask, is_chunked
-from divergia._core.validation import as_floats, as_number, check_nonnegative
+from divergia._core.validation import as_floats, as_number
+from divergia.decomposition.checks import as_nonnegative
 from divergia.decomposition.lanes import as_table, row_loop
 from divergia.decomposition.loss import general_term
 from divergia.deformed import box_cox
@@ -40,10 +41,10 @@ class Prior:
     target: Array = 1.0
 
     def __post_init__(self) -> None:
-        as_number(self.strength, "strength", above=0)
-        as_number(self.index, "index")
+        object.__setattr__(self, "strength", as_number(self.strength, "strength", above=0))
+        object.__setattr__(self, "index", as_number(self.index, "index"))
         if not is_chunked(self.target):
-            check_nonnegative(as_floats(self.target, "target"), "target")
+            as_nonnegative(self.target, "target")
 
     def spread(self, shape: tuple[int, int]) -> Floats:
         """Return the target of a factor of this shape."""
@@ -54,6 +55,16 @@ class Prior:
             raise ValueError(
                 f"a prior's target has shape {target.shape}, but its factor has shape {shape}"
             ) from None
+
+    def rows(self, shape: tuple[int, int], transposed: bool = False) -> Floats:
+        """Return the target's rows for a factor of this shape: only one, if all are alike."""
+        target = self.spread(shape[::-1]).T if transposed else self.spread(shape)
+        return target[:1] if target.strides[0] == 0 else target
+
+
+def check_prior(prior: object) -> None:
+    if not isinstance(prior, Prior):
+        raise ValueError(f"a prior must be a Prior(strength, index, target), got {prior!r}")
 
 
 class Penalty(NamedTuple):
@@ -88,14 +99,14 @@ def as_penalty(
     """Express a prior on a factor that is divided by `unit`, beside a loss that is scaled too."""
     if prior is None:
         return Penalty(0.0, 0.0, _NO_TERM, as_table(0.0 * allowed[:1]), as_table(1.0 * allowed))
-    if not isinstance(prior, Prior):
-        raise ValueError(f"a prior must be a Prior(strength, index, target), got {prior!r}")
-    rank, index = allowed.shape[1], float(prior.index)
-    target = prior.spread((rank, n_rows)).T if transposed else prior.spread((n_rows, rank))
-    target = target[:1] if target.strides[0] == 0 else target
-    log_strength = math.log(float(prior.strength)) + (2 - index) * math.log(unit) - log_loss_unit
+    check_prior(prior)
+    rank, index = allowed.shape[1], prior.index
+    target = prior.rows((n_rows, rank), transposed)
+    log_strength = math.log(prior.strength) + (2 - index) * math.log(unit) - log_loss_unit
     if abs(log_strength) > 300:
         raise ValueError("a prior's strength is out of all proportion to the loss; rescale it")
+    if float(target.max()) > 1e100 * float(unit):
+        raise ValueError("a prior's target is out of all proportion to its factor; rescale it")
     allowed = allowed & ((target > 0) | (index < 1))
     tables = as_table(target / unit), as_table(1.0 * allowed)
     return Penalty(math.exp(log_strength), index, general_term(Beta(2 - index)), *tables)
@@ -126,9 +137,10 @@ def penalty_of_row(penalty: Penalty, i: int) -> RowPenalty:
 def prior_slope(penalty: RowPenalty, k: int, entry: float) -> float:
     """Return strength * (log_q(entry) - log_q(target[k])), without their common constant."""
     target, power = penalty.target[k], 1 - penalty.q
-    if target == 0:
-        return float(penalty.strength * entry**power / power)
     logs = math.log(max(entry, LEAST_ENTRY)) - math.log(target)
+    # The target's share is then nothing, and its ratio to the entry might overflow.
+    if target == 0 or power * logs > 100:
+        return float(penalty.strength * entry**power / power)
     return float(penalty.strength * target**power * box_cox(np, logs, power))
 
 

@@ -14,6 +14,8 @@ from divergia.decomposition.lanes import combine, row_loop, zero_table
 from divergia.decomposition.priors import RowPenalty, balance, prior_slope
 
 _MOST_PRIOR_ROUNDS = 30
+# Numba compiles a function once more for a literal 0.
+NONE = np.intp(0)
 
 
 class Quadratic(NamedTuple):
@@ -94,7 +96,7 @@ def _advance(room: Quadratic, n: int, share: float, point: Floats, gradient: Flo
 def minimize_nonnegative(room: Quadratic, allowed: Floats, point: Floats, gradient: Floats) -> None:
     """Minimise exactly, by Lawson and Hanson's active set method."""
     free, hessian = room.free, room.hessian
-    n = known = 0
+    n = known = NONE
     for k in range(len(free)):
         if point[k] > 0:
             free[n] = k
@@ -166,14 +168,14 @@ def minimize_penalized(
     for _ in range(_MOST_PRIOR_ROUNDS):
         if sweep(room.hessian, len(free), penalty, point, gradient) < 1e-12:
             return
-        n = 0
+        n = NONE
         for k in range(len(free)):
             if point[k] > 0:
                 room.extra[k] = penalty.strength * point[k] ** -penalty.q
                 if room.extra[k] < 1e3 * room.hessian[k, k]:
                     free[n], step[n] = k, -gradient[k] - prior_slope(penalty, k, point[k])
                     n += 1
-        factorize(room, 0, n)
+        factorize(room, NONE, n)
         share, limit = _newton_step(room, n, point)
         share *= 1.0 if limit < 0 else 0.999
         start = _slope_along(room, n, 0.0, penalty, point, gradient)

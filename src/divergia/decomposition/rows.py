@@ -43,6 +43,16 @@ class Rows(NamedTuple):
         parts = self.values, self.columns, starts
         return sparse.csr_array(parts, shape=(self.n_rows, self.n_columns))
 
+    def with_matrix(self, matrix: Any, weights: Floats) -> "Rows":
+        """Return other rows in the same units, from a CSR matrix of scaled values."""
+        return self._replace(
+            starts=matrix.indptr.astype(np.int64),
+            columns=matrix.indices.astype(np.int32, copy=False),
+            values=matrix.data,
+            weights=weights.copy(),
+            n_columns=matrix.shape[1],
+        )
+
     def map(self, work: Any, entry_cost: float, *args: Any) -> list[Any]:
         """Run `work(start, stop, *args)` on blocks of rows: few, as each may return a table."""
         length = self.n_columns if self.expand else len(self.values) / self.n_rows

@@ -12,6 +12,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices, Mask
 from divergia._core.chunks import Chunks
+from divergia._core.validation import refuse_where
 from divergia.decomposition.dataset import add_up
 from divergia.decomposition.factorization import Stopping
 from divergia.decomposition.spd_coding import MatrixCodes, code_matrices, with_inverses
@@ -39,7 +40,7 @@ class Matrices:
     """SPD matrices, approximated by symmetrised-KL centres of atoms."""
 
     def __init__(self, stack: Chunks, n: int, name: str = "X") -> None:
-        self.chunks, self.count = stack.map(MATRIX_DIVERGENCE.validate, name), stack.bounds[-1]
+        self.chunks, self.count = stack.map(_checked, name), stack.bounds[-1]
         self.n_features, self.code = n * n, _code
 
     def as_atoms(self) -> Floats:
@@ -111,6 +112,18 @@ class Matrices:
         )
         learned = _turned(result.x, np.linalg.inv(whiten))
         return learned, max(result.n_iter, 1), result.n_iter < stopping.max_iter
+
+
+def _checked(stack: Array, name: str) -> Array:
+    matrices = MATRIX_DIVERGENCE.validate(stack, name)
+    # Within this range no inverse overflows, and no ratio of two matrices does.
+    beyond = abs(np.log10(matrices.diagonal(0, 1, 2))) > 140
+    if beyond.any():
+        rule = "must have its diagonals between 1e-140 and 1e140"
+        refuse_where(
+            beyond[..., None] & np.eye(matrices.shape[1], dtype=bool), matrices, name, rule
+        )
+    return matrices
 
 
 def _rough_codes(

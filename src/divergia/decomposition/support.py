@@ -7,7 +7,8 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, Indices, Mask, is_chunked
 from divergia._core.chunks import Chunks, as_chunks
-from divergia._core.validation import as_floats, check_nonnegative
+from divergia._core.validation import as_floats
+from divergia.decomposition.checks import as_nonnegative
 
 _EXCHANGES = 4
 
@@ -54,8 +55,7 @@ def sparsity_of(codes: Chunks) -> Sparsity:
 
 def _tally(codes: Array) -> Floats:
     """Return the number of codes that are not empty, and the sum of each measure over them."""
-    weights = as_floats(codes, "codes")
-    check_nonnegative(weights, "codes")
+    weights = as_nonnegative(codes, "codes", copies=4)
     weights = weights[weights.any(axis=1)]
     support = np.count_nonzero(weights)
     weights = normalized(weights)
