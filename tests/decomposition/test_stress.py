@@ -188,7 +188,7 @@ def test_spd_dictionaries():
     def check_losses(stack, atom, answer):
         ratios = exact([linalg.eigvalsh(x / x.max(), atom[0] / atom.max()) for x in stack])
         ratios *= exact(stack.max(axis=(1, 2)))[:, None] / atom.max()
-        assert_close(answer, (ratios + 1 / ratios - 2).sum(axis=1))
+        assert_allclose(answer, (ratios + 1 / ratios - 2).sum(axis=1), rtol=1e-7, atol=1e-14)
 
     learner = DictionaryLearning(1, divergence=SPD, random_state=0)
     stress(lambda stack: learner.fit(stack).components_, STACK, check_atom)
@@ -361,3 +361,18 @@ def huge(*shape):
 def test_what_cannot_fit_is_refused_at_once(call):
     with pytest.raises(ValueError, match="GB of memory"):
         call()
+
+
+def test_a_code_beyond_the_range_of_its_type_is_refused():
+    for large, dtype in (1e30, "f4"), (1e200, "f8"):
+        model = NMF.from_components(np.array([[1 / large]], dtype))
+        with pytest.raises(ValueError, match="out of all proportion"):
+            model.transform(np.array([[large]], dtype))
+
+
+def test_tensors_give_arrays():
+    torch = pytest.importorskip("torch")
+    model = NMF.from_components(PARTS)
+    codes = model.transform(torch.tensor(X, requires_grad=True).float())
+    assert_close(codes, separate_codes(X, PARTS))
+    assert model.inverse_transform(torch.tensor(codes)).dtype == np.float32

@@ -47,12 +47,14 @@ def encode(
     prior: Prior | None = None,
     allowed: Mask | None = None,
     hint: Floats | None = None,
+    dtype: Any = np.float64,
     **options: Any,
 ) -> Solution:
     """Code the rows of a compressed matrix. Everything comes back in the data's units.
 
     Columns that no component covers cannot sway a code, and are left out of the losses too.
-    `hint` holds codes to try as well, for rows that may have several minima.
+    `hint` holds codes to try as well, for rows that may have several minima. Codes too
+    large for `dtype` are refused.
     """
     rank, covered = len(components), components.any(axis=0)
     if not covered.all():
@@ -69,6 +71,7 @@ def encode(
                 components,
                 allowed=_of_rows(allowed, band),
                 hint=_of_rows(hint, band),
+                dtype=dtype,
                 **options,
             )
             for band in bands
@@ -98,7 +101,7 @@ def encode(
     with np.errstate(over="ignore"):
         codes = found.codes[:, :rank] * units
         slopes = true_loss(found.slopes[:, :rank], rows, loss) / units
-    if np.isinf(codes).any():
+    if codes.max(initial=0.0) > np.finfo(dtype).max:
         raise ValueError(_OUT_OF_RANGE)
     return found._replace(codes=codes, losses=true_loss(found.losses, rows, loss), slopes=slopes)
 

@@ -46,6 +46,8 @@ class _Extent(NamedTuple):
 
 def add_up(parts: list[Any]) -> Any:
     """Merge tuples of sums, place by place."""
+    if len(parts) == 1:
+        return parts[0]
     return tuple(reduce(np.add, terms) for terms in zip(*parts, strict=True))
 
 

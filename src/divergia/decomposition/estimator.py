@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from divergia._core.arrays import Array, Floats, Indices, is_chunked
+from divergia._core.arrays import Array, Floats, Indices, is_chunked, is_tensor, to_numpy
 from divergia._core.chunks import Chunks, as_chunks, with_known_shape
 from divergia._core.progress import progress
 from divergia._core.validation import as_count, as_floats, as_number, check_memory, refuse_chunked
@@ -44,7 +44,10 @@ class Decomposition(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     def _read(self, X: Array, *, reset: bool, name: str = "X") -> tuple[Chunks, Any]:
         """Check a matrix. Return its compressed chunks, and the type of the answers."""
-        if is_chunked(X):
+        X = to_numpy(X) if is_tensor(X) else X
+        if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype == np.float64:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        elif is_chunked(X):
             X = with_known_shape(X)
             if X.ndim != 2 or 0 in X.shape or X.dtype.kind not in "biuf":
                 raise ValueError(

@@ -90,9 +90,16 @@ def half_step(
     if beta.beta <= 1:
         rule = "must be positive, or this loss is infinite (choose beta > 1, or add a constant)"
         refuse_where(data == 0, data, "D", rule)
-    loss = as_loss(beta, "left")
+    loss, dtype = as_loss(beta, "left"), answer_type(D, C)
     found = encode(
-        compress(data), UNWEIGHTED, loss, basis, prior=prior, tol=1e-11, max_iter=max_iter
+        compress(data),
+        UNWEIGHTED,
+        loss,
+        basis,
+        prior=prior,
+        tol=1e-11,
+        max_iter=max_iter,
+        dtype=dtype,
     )
     factor, generator = found.codes, Beta(2 - prior.index)
     model, target = factor @ basis, prior.spread(factor.shape)
@@ -103,7 +110,7 @@ def half_step(
     dual = beta.grad(data) - beta.grad(model)
     # This dual makes the loss's Fenchel-Young gap vanish, which leaves the prior's: a sum of
     # non-negative terms, where the difference of the two objectives would cancel.
-    slopes = _dual_slopes(_pulls(dual, basis, prior), prior)
+    slopes = _dual_slopes(_finite(dual) @ basis.T / prior.strength, prior)
     recovered = generator.grad_inverse(slopes)
     gap = np.inf
     if np.isfinite(recovered).all():
@@ -112,7 +119,6 @@ def half_step(
         gap = float(prior.strength * (generator.evaluate(factor, recovered).sum() + beyond))
     # A perfect fit has no value to measure against, only the rounding of the data.
     converged = bool(gap <= tol * max(value, 1e-12 * (data**beta.beta).sum()))
-    dtype = answer_type(D, C)
     result = HalfStep(
         converged=converged,
         n_iter=int(found.n_iter.max()),
@@ -137,8 +143,8 @@ def recover_factor(Y: Array, C: Array, *, prior: Prior) -> Array:
     """
     check_prior(prior)
     dual, basis = _matrices(Y, C, "Y")
-    refuse_where(np.isnan(dual), dual, "Y", "must hold no NaN")
-    if np.isinf(dual).any():
+    if not np.isfinite(dual).all():
+        refuse_where(np.isnan(dual), dual, "Y", "must hold no NaN")
         free = (prior.spread((len(dual), len(basis))) > 0) | (prior.index < 1)
         refuse_where(
             np.isinf(dual) & (free @ basis > 0),
@@ -146,18 +152,17 @@ def recover_factor(Y: Array, C: Array, *, prior: Prior) -> Array:
             "Y",
             "must be finite where B C may be positive",
         )
-    pulls = _pulls(dual, basis, prior)
+        dual = _finite(dual)
+    pulls = dual @ basis.T / prior.strength
     if not np.isfinite(pulls).all():
         raise ValueError("Y C' / strength is beyond the range of float64; rescale Y or C")
     factor = Beta(2 - prior.index).grad_inverse(_dual_slopes(pulls, prior))
     return factor.astype(answer_type(Y, C), copy=False)
 
 
-def _pulls(dual: Floats, basis: Floats, prior: Prior) -> Array:
-    """Return Y C' / strength."""
+def _finite(dual: Floats) -> Floats:
     # Y is infinite only where the model must be 0, and so meets only zeros of C or of the target.
-    finite = dual if np.isfinite(dual).all() else np.where(np.isinf(dual), 0.0, dual)
-    return finite @ basis.T / prior.strength
+    return np.where(np.isinf(dual), 0.0, dual)
 
 
 def _dual_slopes(pulls: Floats, prior: Prior) -> Array:

@@ -141,9 +141,10 @@ class Multiplicative:
         fixed = rows, self.loss, penalty, table, column_totals(rows, table)
 
         def block(start: int, stop: int) -> tuple[float, Floats, Floats]:
-            pull = zero_table(*table.shape)
-            push = zero_table(1 if rows.implicit else len(table), width)
-            room = Entries.empty(len(table)), zero_table(2, width)
+            n_columns = len(table)
+            sums = zero_table(2 + n_columns + (1 if rows.implicit else n_columns), width)
+            pull, push = sums[2 : 2 + n_columns], sums[2 + n_columns :]
+            room = Entries.empty(n_columns), sums[:2]
             moving = codes[start:stop], previous[start:stop], pace
             return _pass(start, *fixed, *moving, measure, *room, pull, push), pull, push
 

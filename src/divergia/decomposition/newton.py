@@ -11,7 +11,14 @@ from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import lean_kernel, view
 from divergia._core.threads import serial_blas
 from divergia.decomposition.lanes import combine, gram, row_loop, zero_table
-from divergia.decomposition.loss import Entries, Loss, fill_curvatures, row_loss, sum_terms
+from divergia.decomposition.loss import (
+    Entries,
+    Loss,
+    fill_curvatures,
+    fill_model,
+    row_loss,
+    sum_terms,
+)
 from divergia.decomposition.multiplicative import (
     column_totals,
     leap,
@@ -50,6 +57,8 @@ class Problem(NamedTuple):
     totals: Floats
     # The Hessian of all rows, for least squares with every entry observed. Otherwise it is empty.
     hessian: Floats
+    # Its inverse if it is well conditioned, and else zeros.
+    inverse: Floats
     components: NDArray[np.int32]
     tol: float
     max_iter: int
@@ -70,10 +79,16 @@ def as_problem(
     rows: Rows, loss: Loss, table: Floats, rank: int, tol: float = 0.0, max_iter: int = 0
 ) -> Problem:
     """Work out what the problems of all rows share."""
+    hessian = inverse = np.empty((0, 0))
     with serial_blas():
-        hessian = table.T @ table if rows.implicit and loss.degree == 2 else np.empty((0, 0))
+        if rows.implicit and loss.degree == 2:
+            hessian, inverse = table.T @ table, zero_table(rank, rank)
+            values, vectors = np.linalg.eigh(hessian[:rank, :rank])
+            if values[0] > 1e-8 * values[-1]:
+                inverse[:, :rank] = vectors / values @ vectors.T
         totals = column_totals(rows, table)
-    return Problem(loss, table, totals, hessian, np.arange(rank, dtype=np.int32), tol, max_iter)
+    components = np.arange(rank, dtype=np.int32)
+    return Problem(loss, table, totals, hessian, inverse, components, tol, max_iter)
 
 
 def solve_rows(
@@ -107,6 +122,8 @@ def solve_rows(
             last_code=zero_table(rank),
             gradient=zero_table(rank),
         )
+        if len(problem.hessian):
+            room.quadratic.hessian[:] = problem.hessian
         _solve_block(first, last, rows, problem, penalty, start is None, room, out)
 
     rows.map(block, width * (width / 4 if max_iter else 0.2))
@@ -126,10 +143,33 @@ def _solve_block(
 ) -> None:
     for i in range(first, last):
         n, own, code = load_row(rows, i, room.row), penalty_of_row(penalty, i), out.codes[i]
-        if cold:
+        if cold and len(problem.hessian) and own.strength == 0:
+            _least_squares(problem, own, room, n, code)
+        elif cold:
             _warm_up(problem, own, room, n, code)
         found = _descend(problem, own, penalty, room, n, code, out.slopes[i])
         out.losses[i], out.residuals[i], out.n_iter[i] = found
+
+
+@row_loop
+def _least_squares(problem: Problem, own: RowPenalty, room: _Room, n: int, code: Floats) -> None:
+    """Solve with the shared Hessian, from the positive part of the unconstrained answer."""
+    quadratic, gradient, rank = room.quadratic, room.gradient, len(problem.components)
+    linear = room.proposal
+    combine(problem.table, room.row.columns, n, room.row.x, linear)
+    combine(problem.inverse, problem.components, rank, linear, code)
+    n_free = 0
+    for k in range(rank):
+        code[k] = scalar.maximum(code[k], 0.0) * own.allowed[k]
+        n_free += code[k] > 0
+    if n_free == rank:
+        return
+    combine(problem.hessian, problem.components, rank, code, gradient)
+    for k in range(rank):
+        gradient[k] -= linear[k]
+        quadratic.slack[k] = 0.1 * problem.tol * linear[k]
+        quadratic.hessian[k, k] = problem.hessian[k, k]
+    minimize_nonnegative(quadratic, own.allowed, code, gradient)
 
 
 @row_loop
@@ -155,9 +195,11 @@ def _warm_up(problem: Problem, own: RowPenalty, room: _Room, n: int, code: Float
 def measure(problem: Problem, row: Entries, sums: Floats, n: int, code: Floats) -> float:
     """Fill in the model and the sums of slopes at `code`, and return its loss."""
     loss, table = problem.loss, problem.table
-    sum_slopes(loss, table, problem.totals, code, row, n, sums)
     if len(problem.hessian) == 0:
+        sum_slopes(loss, table, problem.totals, code, row, n, sums)
         return row_loss(loss, row, n, unlisted_total(problem.totals, code, n, len(table)))
+    fill_model(table, code, row, n)
+    combine(table, row.columns, n, row.x, sums[0])
     combine(problem.hessian, problem.components, len(problem.components), code, sums[1])
     value = unlisted = 0.0
     for k in range(len(code)):
@@ -224,8 +266,7 @@ def _propose(
         quadratic.extra[k] = 0.0
     if len(problem.hessian):
         for k in range(rank):
-            for j in range(len(code)):
-                hessian[k, j] = problem.hessian[k, j]
+            hessian[k, k] = problem.hessian[k, k]
     else:
         doubtful = fill_curvatures(problem.loss.s, problem.loss.t, row, n, bends)
         for _ in range(2):

@@ -236,7 +236,7 @@ def _code(
     """Return the codes of a chunk and, if asked to `measure`, their whole loss."""
     if np.isnan(matrix.data).any() or not weights.all():
         _warn_of_unobserved(count_observed(as_rows(matrix, weights, loss), 1), "row", first)
-    coded = encode(matrix, weights, loss, components, prior=prior, hint=hint)
+    coded = encode(matrix, weights, loss, components, prior=prior, hint=hint, dtype=dtype)
     warn_of_unsettled(coded.residuals, first + np.arange(matrix.shape[0]))
     losses, uncovered = coded.losses, np.flatnonzero(~components.any(axis=0))
     if measure and len(uncovered) and np.isin(matrix.indices, uncovered).any():

@@ -15,7 +15,12 @@ from divergia._core.chunks import Chunks
 from divergia._core.validation import refuse_where
 from divergia.decomposition.dataset import add_up
 from divergia.decomposition.factorization import Stopping
-from divergia.decomposition.spd_coding import MatrixCodes, code_matrices, with_inverses
+from divergia.decomposition.spd_coding import (
+    MatrixCodes,
+    center_roots,
+    code_matrices,
+    with_inverses,
+)
 from divergia.decomposition.support import Coding, normalized
 from divergia.divergences import LogDet, Symmetrized
 from divergia.geometry.symmetrised import riccati
@@ -159,16 +164,15 @@ def _code(
 
 def matrix_centers(codes: Floats, atoms: Floats) -> Array:
     """Return the centre of the atoms under each code."""
-    weights = normalized(codes)
-    right, inverse = (np.tensordot(weights, side, 1) for side in (atoms, np.linalg.inv(atoms)))
-    return riccati(right, np.linalg.inv(inverse))
+    whiten = _whitening(atoms)
+    roots = center_roots(normalized(codes), _turned(atoms, whiten)) @ np.linalg.inv(whiten).T
+    return roots.mT @ roots
 
 
 def _whitening(matrices: Floats) -> Array:
     """Return the change of basis, which no loss notices, that centres `matrices` on I."""
-    return np.linalg.inv(
-        np.linalg.cholesky(matrix_centers(np.ones((1, len(matrices))), matrices)[0])
-    )
+    harmonic = np.linalg.inv(np.linalg.inv(matrices).mean(axis=0))
+    return np.linalg.inv(np.linalg.cholesky(riccati(matrices.mean(axis=0), harmonic)))
 
 
 def _whitened_pairs(matrices: Floats, whiten: Floats) -> Floats:

@@ -100,6 +100,20 @@ def code_matrices(
     )
 
 
+def center_roots(weights: Floats, atoms: Floats) -> Floats:
+    """Return, for each row of weights, a matrix G for which G' G is the centre of the atoms."""
+    count, n = len(weights), atoms.shape[-1]
+    frames, means = np.empty((count, n, 2 * n)), weights @ with_inverses(atoms)
+    map_blocks(_find_frames, count, 20 * n**3, means, frames, np.empty((count, n)))
+    return frames[..., n:]
+
+
+@lean_kernel
+def _find_frames(first: int, last: int, means: Floats, frames: Floats, scales: Floats) -> None:
+    for i in range(first, last):
+        _find_frame(means[i], frames[i], scales[i])
+
+
 def with_inverses(matrices: Floats) -> Floats:
     """Flatten each matrix and its inverse into a row."""
     inverses = np.linalg.inv(matrices)
@@ -107,9 +121,9 @@ def with_inverses(matrices: Floats) -> Floats:
 
 
 @row_loop
-def _find_frame(means: Floats, room: _Room) -> None:
+def _find_frame(means: Floats, frame: Floats, scales: Floats) -> None:
     """Rotate the Cholesky factor of B until it diagonalises A, by one-sided Jacobi sweeps."""
-    frame, scales, n = room.frame, room.scales, len(room.scales)
+    n = len(scales)
     for k in range(n):
         for j in range(n):
             total = means[n * n + k * n + j] if j >= k else 0.0
@@ -263,7 +277,7 @@ def _code_block(
             # In the datum's own frame an exact code solves a linear system, which gives the start.
             if not starting:
                 combine(atoms.rows, atoms.counting, rank, code, room.means)
-            _find_frame(pairs[i] if starting else room.means, room)
+            _find_frame(pairs[i] if starting else room.means, room.frame, room.scales)
             value = _view_datum(pairs[i], room)
             if share > 0 and not value <= bound + 0.1 * share * descent:
                 # Back off to the minimum of the parabola through what is known.
