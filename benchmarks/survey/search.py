@@ -141,12 +141,18 @@ def in_batches(kind, **options):
     return fit
 
 
-def farthest_first(X):
-    """Return the radius of Gonzalez's seeds, which are not improved."""
-    gaps = kl_matrix(X, X[:1])[0]
-    for _ in range(3):
-        gaps = np.minimum(gaps, kl_matrix(X, X[[gaps.argmax()]])[0])
-    return gaps.max()
+def plain_minimax(X):
+    """Return the radius after five steps, with each ball by 100 steps towards its farthest row."""
+    centers = X[:4].copy()
+    for _ in range(5):
+        labels = kl_matrix(X, centers).argmin(axis=0)
+        for k in range(4):
+            own = X[labels == k]
+            entropies = xlogy(own, own).sum(axis=1)
+            for step in range(2, 102):
+                farthest = own[(entropies - own @ np.log(centers[k])).argmax()]
+                centers[k] += (farthest - centers[k]) / step
+    return kl_matrix(X, centers).min(axis=0).max()
 
 
 def plain_jensen_shannon(X):
@@ -370,11 +376,11 @@ CASES = [
         100_000,
     ),
     Case(
-        "KCenters",
+        "KCenters, 5 steps",
         lambda n, rng: (histograms(n, rng, 6),),
-        lambda X: KCenters(4, n_init=1, random_state=0).fit(X).radius_,
-        "NumPy, seeds alone",
-        farthest_first,
+        lambda X: KCenters(4, init=X[:4], max_iter=5).fit(X).radius_,
+        "NumPy, approximate balls",
+        plain_minimax,
         30,
         2000,
         as_good,

@@ -12,7 +12,7 @@ from scipy.special import kl_div
 
 import divergia as dv
 from divergia.neighbors import NearestNeighbors
-from divergia.neighbors.lifts import _spiral
+from divergia.neighbors.spiral import spiral
 
 SIDES = ("right", "left")
 
@@ -184,5 +184,5 @@ def test_no_array_of_queries_by_rows():
 
 def test_the_spiral_bounds_jensen_shannon():
     q = np.append(np.exp(-np.geomspace(1e-6, 700, 200_000)), 0.0)[:, None]
-    ratios = ((_spiral(q) - _spiral(np.ones(1))) ** 2).sum(-1) / dv.JensenShannon()([1.0], q)
+    ratios = ((spiral(q) - spiral(np.ones((1, 1)))) ** 2).sum(-1) / dv.JensenShannon()([1.0], q)
     assert 0.97 < ratios.min() < ratios.max() < 0.9999

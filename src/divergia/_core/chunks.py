@@ -34,8 +34,8 @@ class Chunks:
 
     def map(self, work: Callable[..., Any], *args: Any) -> Self:
         """Return `work(part, *args)` for each part. An argument that is a Chunks gives its own."""
-        own = (arg.parts[0] if isinstance(arg, Chunks) else arg for arg in args)
-        return replace(self, parts=(work(self.parts[0], *own),))
+        own = [arg.parts[0] if isinstance(arg, Chunks) else arg for arg in args]
+        return type(self)((work(self.parts[0], *own),), self.bounds)
 
     def reduce(self, merge: Callable[[list[Any]], Any]) -> Any:
         """Merge neighbouring parts, always in the same order, until one is left, and fetch it."""

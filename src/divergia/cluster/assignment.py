@@ -16,10 +16,10 @@ import numpy as np
 from divergia._core.arrays import Floats, Indices
 from divergia._core.threads import serial_blas
 from divergia.cluster.screen import Screen
-from divergia.neighbors.comparison import Comparison, Points, dense, is_sparse
+from divergia.neighbors.comparison import Comparison, Points, is_sparse
 from divergia.neighbors.panels import Packer, packer_for
 from divergia.neighbors.slices import map_slices, slices
-from divergia.neighbors.sparse import InvertedIndex, Split
+from divergia.neighbors.sparse import InvertedIndex, SparseRows
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Rows:
 
     def __init__(self, X: Points, comparison: Comparison, packer: Packer | None) -> None:
         self.comparison, self.X, self.count, self._packer = comparison, X, X.shape[0], packer
-        self._inverted: dict[tuple[int, int], InvertedIndex] = {}
+        self._sparse: dict[tuple[int, int], SparseRows] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The screen's layout depends on the processor, so another machine builds its own.
@@ -59,15 +59,33 @@ class Rows:
             labels, values = map(np.concatenate, zip(*parts, strict=True))
             return labels, values
         labels, bounds = self._screen.nearest(centers)
+        bounds = self.comparison.link(bounds)
+        self._settle(labels, bounds, centers)
+        return labels, bounds
+
+    def labels(self, centers: Floats) -> Indices:
+        """Return the labels of `nearest` sooner, for rows that meet no other centres."""
+        if (packer := self._packer) is None:
+            return self.nearest(centers)[0]
+
+        def label(part: slice) -> Indices:
+            return Screen(packer, self.X[part], relative=True).nearest(centers)[0]
+
+        # These slices' panels stay in cache.
+        labels = np.concatenate(map_slices(label, slices(0, self.count, 2 * packer.depth)))
+        self._settle(labels, np.empty(self.count), centers)
+        return labels
+
+    def _settle(self, labels: Indices, values: Floats, centers: Floats) -> None:
+        """Compare in float64 the rows that a screen left in doubt."""
         doubtful = np.flatnonzero(labels < 0)
 
         def settle(part: slice) -> None:
             rows = doubtful[part]
-            labels[rows], bounds[rows] = self._nearest_exactly(rows, centers)
+            labels[rows], values[rows] = self._nearest_exactly(rows, centers)
 
-        bounds = self.comparison.link(bounds)
-        self._map(settle, len(centers), len(doubtful))
-        return labels, bounds
+        if len(doubtful):
+            self._map(settle, len(centers), len(doubtful))
 
     def divergences(self, centers: Floats) -> Floats:
         """Return the divergences [centre, row]."""
@@ -76,7 +94,8 @@ class Rows:
     def estimates(self, centers: Floats) -> Floats:
         """Return `divergences`, or quicker lower bounds that are infinite in the same places."""
         if self._screen is None:
-            return self.divergences(centers)
+            blocks = self._map(lambda part: self._block(part, centers, True), len(centers))
+            return np.concatenate(blocks, axis=1)
         return self.comparison.link(self._screen.bounds(centers))
 
     def own_divergences(self, centers: Floats, labels: Indices) -> Floats:
@@ -85,21 +104,21 @@ class Rows:
         def own(part: slice) -> Floats:
             if is_sparse(self.X):
                 return np.take_along_axis(self._block(part, centers), labels[None, part], 0).ravel()
-            rows = np.arange(part.start, part.stop)
-            return self.comparison.listed(self.X, centers, rows, labels[part])
+            return self.comparison.evaluate(self.X[part], centers.take(labels[part], 0))
 
-        return np.concatenate(self._map(own, len(centers) if is_sparse(self.X) else 1))
+        if is_sparse(self.X):
+            return np.concatenate(self._map(own, len(centers)))
+        return np.concatenate(map_slices(own, slices(0, self.count, 16 * centers[0].size)))
 
     def uncovered(self, rows: Indices, centers: Floats) -> Floats:
         """Return [centre, row], the mass in bins with infinite terms; 1 if there are no bins."""
-        termwise = self.comparison.termwise
-        if termwise is None:
+        if self.comparison.termwise is None:
             return np.ones((len(centers), len(rows)))
         X = self.X if len(rows) == self.count else self.X[rows]
         masses = np.zeros((len(rows), len(centers)))
-        if termwise.is_infinite(1.0, 0.0):
+        if self.comparison.is_infinite(1.0, 0.0):
             masses += X @ (centers == 0).T.astype(np.float64)
-        if termwise.is_infinite(0.0, 1.0):
+        if self.comparison.is_infinite(0.0, 1.0):
             masses += np.maximum(centers.sum(axis=1) - (X > 0) @ centers.T, 0.0)
         return masses.T
 
@@ -115,28 +134,23 @@ class Rows:
         with serial_blas() if len(parts) > 1 else nullcontext():
             return map_slices(work, parts)
 
-    def _split(self, part: slice, centers: Floats) -> Split:
-        key = (part.start, part.stop)
-        if key not in self._inverted:
-            self._inverted[key] = InvertedIndex(self.comparison, self.X[part])
-        return self._inverted[key].split(centers)
-
-    def _block(self, part: slice, centers: Floats) -> Floats:
+    def _block(self, part: slice, centers: Floats, rough_link: bool = False) -> Floats:
+        """Return the divergences [centre, row]. Links of bounds will do if `rough_link`."""
         if not is_sparse(self.X):
             return self.comparison.block(self.X[part], centers)
-        split = self._split(part, centers)
-        values = split.bounds()
-        linked = self.comparison.inner is not self.comparison.divergence
-        which, rows = np.nonzero((split.rough | linked) & (values < math.inf))
-        values[which, rows] = self.comparison.listed(self.X, centers, rows + part.start, which)
+        if (key := (part.start, part.stop)) not in self._sparse:
+            self._sparse[key] = SparseRows(self.comparison, self.X[part])
+        values, rough = self._sparse[key].bounds(centers)
+        if self.comparison.inner is not self.comparison.divergence:
+            rough, values = rough | (not rough_link), self.comparison.link(values)
+        which, rows = np.nonzero(rough & (values < math.inf))
+        if len(rows):
+            values[which, rows] = self.comparison.listed(self.X, centers, rows + part.start, which)
         return values
 
-    def _nearest_exactly(self, part: slice | Indices, centers: Floats) -> tuple[Indices, Floats]:
-        if is_sparse(self.X):
-            assert isinstance(part, slice)
-            split = self._split(part, centers)
-            return _least_uncovered(split), self.comparison.link(split.bounds().min(axis=0))
-        values = self.comparison.block(self.X[part], centers)
+    def _nearest_exactly(self, part: Any, centers: Floats) -> tuple[Indices, Floats]:
+        """The part is a slice or, for dense rows, may be a list of them."""
+        values = self._block(part, centers, rough_link=True)
         labels, least = values.argmin(axis=0), values.min(axis=0)
         lost = np.flatnonzero(least == math.inf)
         if len(lost) and self.comparison.termwise is not None:
@@ -145,11 +159,7 @@ class Rows:
             labels[lost] = masses.argmin(axis=0)
             tied = (masses <= _TIED * masses.min(axis=0)).sum(axis=0) > 1
             if tied.any():
-                index = InvertedIndex(self.comparison, dense(self.X[rows[tied]]))
-                labels[lost[tied]] = _least_uncovered(index.split(centers))
+                split = InvertedIndex(self.comparison, self.X[rows[tied]]).split(centers)
+                contending = split.uncovered <= _TIED * split.uncovered.min(axis=0)
+                labels[lost[tied]] = np.where(contending, split.finite, math.inf).argmin(axis=0)
         return labels, least
-
-
-def _least_uncovered(split: Split) -> Indices:
-    contending = split.uncovered <= _TIED * split.uncovered.min(axis=0)
-    return np.asarray(np.where(contending, split.finite, math.inf).argmin(axis=0))

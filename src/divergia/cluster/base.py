@@ -207,14 +207,14 @@ def _as_rows(X: Points, comparison: Comparison) -> Rows:
 
 
 def _labels(X: Points, comparison: Comparison, centers: Floats) -> Indices:
-    return _as_rows(X, comparison).nearest(centers)[0]
+    return _as_rows(X, comparison).labels(centers)
 
 
 def _labels_and_values(
     X: Points, comparison: Comparison, centers: Floats
 ) -> tuple[Indices, Floats]:
     rows = _as_rows(X, comparison)
-    labels = rows.nearest(centers)[0]
+    labels = rows.labels(centers)
     return labels, rows.own_divergences(centers, labels)
 
 

@@ -13,6 +13,9 @@ from divergia.cluster.sums import Sums
 from divergia.geometry import Averaging
 from divergia.neighbors.comparison import dense
 
+# This leaves room for a small weight.
+_WIDEST_LOG = 600.0
+
 
 class Rule(Protocol):
     """Maps groups, which have followed its `sums`, and the old centres to new centres."""
@@ -81,6 +84,12 @@ class Summary(NamedTuple):
         centers, filled = old.copy(), self.masses > 0
         centers[filled] = averaging.finish(self.means[filled])
         return centers
+
+
+def sums_in_range(averaging: Averaging, data: Dataset) -> bool:
+    """Say whether float64 holds the statistics of these rows, which may be high powers."""
+    powers = [frame.powers[0] for frame in averaging.frames if frame.powers]
+    return all(0 <= power <= 1 or abs(power) * data.reach < _WIDEST_LOG for power in powers)
 
 
 class Means:

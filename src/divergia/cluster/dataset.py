@@ -1,5 +1,6 @@
 """The rows that have weight, in chunks, with what is known of them all."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -71,10 +72,14 @@ class Dataset:
     @cached_property
     def may_be_infinite(self) -> bool:
         """Whether the rows have empty bins that can put two of them infinitely far apart."""
-        termwise = self.comparison.termwise
-        if not termwise or not (termwise.is_infinite(1.0, 0.0) or termwise.is_infinite(0.0, 1.0)):
+        if not (self.comparison.is_infinite(1.0, 0.0) or self.comparison.is_infinite(0.0, 1.0)):
             return False
         return bool(self.sample.min() == 0 or self.points.map(np.min).reduce(min) == 0)
+
+    @cached_property
+    def reach(self) -> float:
+        """The largest magnitude of a positive entry's logarithm."""
+        return float(self.points.map(_reach).reduce(max))
 
     @property
     def sparse_points(self) -> Points | None:
@@ -96,6 +101,13 @@ def weighted_total(values: Floats, weights: Floats) -> Any:
 
 def _under(rows: Points, mask: Any) -> Points:
     return rows[np.flatnonzero(mask)]
+
+
+def _reach(points: Points) -> float:
+    entries = points.data if is_sparse(points) else points
+    return max(
+        math.log(entries.max(initial=1)), -math.log(entries.min(initial=1, where=entries > 0))
+    )
 
 
 def _copy_of(points: Points, rows: slice) -> Points:

@@ -12,7 +12,7 @@ from divergia._core.chunks import Chunks
 from divergia._core.errors import InfeasibleError
 from divergia._core.validation import as_number
 from divergia.cluster.base import Clusterer
-from divergia.cluster.centers import EachCluster, Means, Rule
+from divergia.cluster.centers import EachCluster, Means, Rule, sums_in_range
 from divergia.cluster.dataset import Dataset, weighted_total
 from divergia.cluster.groups import Groups
 from divergia.divergences import Divergence, as_divergence
@@ -102,11 +102,16 @@ class KMeans(Clusterer):
         same = fitted.side == self.side and repr(fitted.divergence) == repr(
             as_divergence(self.divergence)
         )
-        if not same or self._summary is None:
+        if not same:
             raise ValueError("divergence or side has changed since the first batch; call fit")
         if (centers := self._centers) is not self._unrounded:
             raise ValueError("cluster_centers_ has been changed; pass it as init, and call fit")
         data = Dataset.of(fitted, stack, sample_weight)
+        if self._summary is None or not sums_in_range(averaging, data):
+            raise ValueError(
+                f"the powers of X that {fitted.divergence!r} averages are too large or too small "
+                "for float64; rescale X, or use fit"
+            )
         means = Means(averaging, data, len(centers))
         summary = self._summary.join(means.summarise(Groups.nearest(data, centers, means.sums)))
         centers = summary.centers(averaging, centers)
@@ -118,7 +123,7 @@ class KMeans(Clusterer):
 
     def _rule(self, data: Dataset) -> Rule:
         options = {"divergence": data.comparison.divergence, "side": self.side, "on": self.on}
-        if averaging := geometry.averaging(**options):
+        if (averaging := geometry.averaging(**options)) and sums_in_range(averaging, data):
             return Means(averaging, data, self.n_clusters)
 
         def solve(X: Array, weights: Array) -> Any:

@@ -9,7 +9,7 @@ from divergia._core.arrays import Array, Floats, Indices
 from divergia._core.chunks import Chunks
 from divergia.cluster.assignment import Rows
 from divergia.cluster.dataset import Dataset, weighted_total
-from divergia.cluster.sums import Sums
+from divergia.cluster.sums import Sums, count_groups
 
 
 class Tally(NamedTuple):
@@ -28,7 +28,7 @@ class Tally(NamedTuple):
     """
 
     counts: Indices
-    masses: Array
+    masses: Floats
     sums: Array
     n_moved: int
     cost: float
@@ -85,10 +85,10 @@ def _regroup(
     cost: float = np.inf,
 ) -> _Part:
     old, ledger = before[:2] if before else (np.full(len(labels), -1), None)
-    moved, totals = np.flatnonzero(labels != old), 0.0
+    counts, masses, moved = np.zeros(count, np.intp), np.zeros(count), np.empty_like(labels)
+    moved, totals = moved[: count_groups(old, labels, shares, counts, masses, moved)], 0.0
     if sums is not None:
         ledger, totals = sums.follow(rows.X, shares, ledger, moved, old, labels)
-    counts, masses = np.bincount(labels, minlength=count), np.bincount(labels, shares, count)
     return _Part(labels, ledger, Tally(counts, masses, totals, len(moved), cost))
 
 

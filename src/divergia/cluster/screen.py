@@ -23,10 +23,11 @@ from divergia.neighbors.panels import Packer, Singles, Words, aligned, infinite_
 
 
 class Screen:
-    """Rows packed once, for many passes. The packer's lift must be exact."""
+    """Packed rows. The packer's lift must be exact. If `relative`, only labels have meaning."""
 
-    def __init__(self, packer: Packer, X: Points) -> None:
-        self._packer, self._panels, self._n_rows = packer, packer.rows(X), len(X)
+    def __init__(self, packer: Packer, X: Points, relative: bool = False) -> None:
+        self._packer, self._n_rows = packer, len(X)
+        self._panels = packer.rows(X, relative=relative)
 
     def nearest(self, centers: Floats) -> tuple[Indices, Floats]:
         """Return each row's nearest centre, or -1 if that is in doubt, and a lower bound."""

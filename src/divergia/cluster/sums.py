@@ -51,8 +51,9 @@ class Sums:
     ) -> tuple[Any, Any]:
         """Return the ledger and the sums once rows have moved. An old label of -1 is none."""
         if self._sparse is not None:
-            places, shape = (new, np.arange(len(new))), (self._n_clusters, len(new))
-            return None, (sparse.csr_array((weights, places), shape) @ self._sparse).toarray()
+            totals, rows = np.zeros((self._n_clusters, self._size)), self._sparse
+            _add_sparse(rows.indptr, rows.indices, rows.data, weights, new, totals)
+            return None, totals
         ledger = np.zeros((self._n_clusters, 4, self._size)) if ledger is None else ledger.copy()
         totals, worn = np.empty((self._n_clusters, self._size)), np.empty(self._n_clusters, bool)
         self._transfer(X, weights, moved, old, new, ledger)
@@ -111,6 +112,36 @@ def _add(
             for k in range(size):
                 totals[k] += weight * entries[k]
                 magnitudes[k] += weight * abs(entries[k])
+
+
+@lean_kernel
+def _add_sparse(
+    starts: Indices,
+    bins: Indices,
+    entries: Floats,
+    weights: Floats,
+    labels: Indices,
+    totals: Floats,
+) -> None:
+    for row in range(len(labels)):
+        total, weight = totals[labels[row]], weights[row]
+        for k in range(starts[row], starts[row + 1]):
+            total[bins[k]] += weight * entries[k]
+
+
+@lean_kernel
+def count_groups(
+    old: Indices, new: Indices, weights: Floats, counts: Indices, masses: Floats, moved: Indices
+) -> int:
+    """Add up each cluster's rows and weights, list the rows that have moved, and count those."""
+    n_moved = 0
+    for row in range(len(new)):
+        label = np.uintp(new[row])
+        counts[label] += 1
+        masses[label] += weights[row]
+        moved[n_moved] = row
+        n_moved += old[row] != new[row]
+    return n_moved
 
 
 @lean_kernel

@@ -16,10 +16,10 @@ from divergia.divergences import (
     Symmetrized,
 )
 from divergia.divergences.kernels import apply_term
-from divergia.divergences.pairs import listed_pairs
 from divergia.divergences.power import PowerDivergence
 from divergia.divergences.simplex import Linked
 from divergia.divergences.terms import Term
+from divergia.neighbors.slices import slices
 
 # A NumPy stack of float32 or float64 points, or a canonical SciPy CSR array.
 Points: TypeAlias = Any
@@ -49,10 +49,6 @@ class Termwise(NamedTuple):
         """Return the terms of entries that broadcast."""
         turns = [(row, query), (query, row)][self.first_turn : self.last_turn + 1]
         return np.asarray(sum(apply_term(self.term, *turn) for turn in turns))
-
-    def is_infinite(self, row: float, query: float) -> bool:
-        """Say whether the term of two entries is."""
-        return bool(self.at(np.array([row]), np.array([query]))[0] == math.inf)
 
 
 @dataclass(frozen=True)
@@ -91,6 +87,17 @@ class Comparison:
         assert isinstance(base, Separable)
         return Termwise(base.term, *((0, 1) if both else (self.row_argument,) * 2))
 
+    def is_infinite(self, row: float, query: float) -> bool:
+        """Say whether a bin with these entries, one 0 and one 1, makes a sum over bins infinite."""
+        return self._fatal[row > query]
+
+    @cached_property
+    def _fatal(self) -> list[bool]:
+        if self.termwise is None:
+            return [False, False]
+        return [*map(bool, self.termwise.at(*np.eye(2)[::-1]) == math.inf)]
+
+    @np.errstate(over="ignore")
     def evaluate(self, rows: Points, queries: Points) -> Floats:
         """Return the divergences of rows and queries that broadcast, by the stable formula."""
         pair = dense(rows), dense(queries)
@@ -102,9 +109,11 @@ class Comparison:
             from divergia.neighbors.sparse import listed_sparse
 
             return listed_sparse(self.evaluate, X, queries, rows, columns)
-        # `listed_pairs` answers in the precision of its first set.
-        values = listed_pairs(lambda q, x: self.evaluate(x, q), dense(queries), X, columns, rows)
-        return np.asarray(values)
+        values, queries = np.empty(len(rows)), dense(queries)
+        # These slices stay in cache between the gathering and the formula.
+        for part in slices(0, len(rows), 32 * X[0].size):
+            values[part] = self.evaluate(X.take(rows[part], 0), queries.take(columns[part], 0))
+        return values
 
     def block(self, X: Points, queries: Points) -> Floats:
         """Return [j, i], the divergence of X[i] and queries[j], on the caller's thread."""

@@ -73,7 +73,7 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _new_points(self, X: Any) -> Stack:
         """Check data against those of `fit`."""
-        plain = type(X) is np.ndarray and X.dtype in _PRECISIONS and X.size > 0
+        plain = type(X) is np.ndarray and X.dtype in _PRECISIONS and X.flags.c_contiguous and X.size
         # scikit-learn's checks take longer than the search for one query does.
         if not plain or X.shape[1:] != self._point_shape or hasattr(self, "feature_names_in_"):
             return self._stack(X, reset=False)
@@ -102,6 +102,11 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
             X = as_floats(X, "X")
         elif hasattr(type(X), "to_dask_array"):
             raise ValueError("X is a Dask table, which would be gathered; pass X.to_dask_array()")
+        if isinstance(X, np.ndarray) and not (X.flags.c_contiguous and X.dtype in _PRECISIONS):
+            check_memory(8 * X.size, "a copy of X in floats", "pass it as a Dask array")
+        elif isinstance(X, list | tuple):
+            # scikit-learn's errors for these would not name X.
+            X = as_floats(X, "X")
         points = validate_data(
             self,
             X,

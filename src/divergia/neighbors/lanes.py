@@ -15,6 +15,7 @@ from divergia._core.compilation import instruction
 # Rows in a panel: two vector registers. With a tile's height, the sums fill twelve of them.
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
 HEIGHT = 6
+SQUARE = WIDTH // 2
 CACHE_LINE = 64
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -75,6 +76,42 @@ def _multiplier(height: int) -> Any:
 # the rows of panels[p]. `multiply_tile` does so for the whole tile that starts at that query.
 multiply_one = _multiplier(1)
 multiply_tile = _multiplier(HEIGHT)
+
+
+@instruction
+def transpose_square(context: Any, rows: Any, half: Any, column: Any, panels: Any, p: Any) -> Any:
+    """Copy a square of `rows`, from `column` on, into the first or second half of panel p's lanes.
+
+    `rows` has WIDTH rows, and its columns are padded to whole squares.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        rows, half, column, panels, p = _unpack(context, builder, signature, args)
+        stride, depth = (builder.extract_value(array.shape, 1) for array in (rows, panels))
+        pointer, first = (
+            ir.VectorType(ir.FloatType(), SQUARE).as_pointer(),
+            builder.mul(half, _INDEX(SQUARE)),
+        )
+
+        def at(array: Any, row: Any, length: Any, place: Any) -> Any:
+            flat = builder.add(builder.mul(row, length), place)
+            return builder.bitcast(builder.gep(array.data, [flat]), pointer)
+
+        sources = (at(rows, builder.add(first, _INDEX(k)), stride, column) for k in range(SQUARE))
+        vectors = [builder.load(source, align=4) for source in sources]
+        # Interleaving the two halves, once for each bit of an index, exchanges rows and columns.
+        woven = [k // 2 + k % 2 * SQUARE for k in range(2 * SQUARE)]
+        masks = [ir.VectorType(ir.IntType(32), SQUARE)(woven[k:][:SQUARE]) for k in (0, SQUARE)]
+        for _ in range(SQUARE.bit_length() - 1):
+            pairs = zip(vectors[: SQUARE // 2], vectors[SQUARE // 2 :], strict=True)
+            vectors = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for k, vector in enumerate(vectors):
+            level = builder.add(column, _INDEX(k))
+            with builder.if_then(builder.icmp_signed("<", level, depth), likely=True):
+                level = builder.add(builder.mul(p, depth), level)
+                builder.store(vector, at(panels, level, _INDEX(WIDTH), first), align=4)
+
+    return types.void(rows, types.int64, types.int64, panels, types.int64), emit
 
 
 @instruction

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from divergia._core import scalar
-from divergia._core.arrays import Floats, Indices
+from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.compilation import formula, lean_kernel
+from divergia._core.validation import check_memory
 from divergia.neighbors.comparison import Comparison, Points, dense
-from divergia.neighbors.lanes import CACHE_LINE, HEIGHT, WIDTH
+from divergia.neighbors.lanes import CACHE_LINE, HEIGHT, SQUARE, WIDTH, transpose_square
 from divergia.neighbors.lifts import Lift, lift_of
 from divergia.neighbors.slices import map_slices, slices
 
@@ -61,13 +62,16 @@ class Packer:
         self._fatal = tuple(np.uint64(2**64 - 1 if flag else 0) for flag in flags)
         self._words = math.ceil(bins / 64) if any(flags) else 0
 
-    def rows(self, X: Points, order: Indices | None = None) -> Panels:
-        """Pack X, or X[order], in which -1 leaves a lane blank."""
-        return self._pack(X, order, WIDTH, is_row=True)
+    def rows(self, X: Points, order: Indices | None = None, *, relative: bool = False) -> Panels:
+        """Pack X, or X[order], in which -1 leaves a lane blank.
+
+        If `relative`, all of a row's products may be off by one amount, which is cheaper.
+        """
+        return self._pack(X, order, WIDTH, relative)
 
     def queries(self, queries: Points) -> Panels:
         """Pack queries or centres."""
-        return self._pack(queries, None, HEIGHT, is_row=False)
+        return self._pack(queries, None, HEIGHT, False)
 
     def bytes_with(self, X: Points) -> int:
         """Return the memory that the rows X and their panels take."""
@@ -78,9 +82,11 @@ class Packer:
         needed = (rows.gappy and self._fatal[0]) or (queries.gappy and self._fatal[1])
         return rows.empties, queries.empties, self._fatal, bool(needed)
 
-    def _pack(self, points: Points, order: Indices | None, members: int, *, is_row: bool) -> Panels:
+    def _pack(self, points: Points, order: Indices | None, members: int, relative: bool) -> Panels:
+        is_row = members == WIDTH
         count = points.shape[0] if order is None else len(order)
         groups, shape = -(-count // members), (self.depth, members)
+        check_memory(4 * groups * math.prod(shape), "an index of X", "pass it as a Dask array")
         panels = Panels(
             aligned((groups, *shape)) if is_row else np.empty((groups, *shape), np.float32),
             np.zeros((groups, self._words, members), np.uint64),
@@ -92,12 +98,14 @@ class Packer:
         @np.errstate(all="ignore")
         def fill(part: slice) -> bool:
             chunk = dense(points[part if order is None else order[part]])
-            offsets, vectors, sizes, empty = self.lift.factors(chunk, argument)
-            factors = offsets, np.ascontiguousarray(vectors), sizes, scale, self.lift.blur
-            _fill(*factors, is_row, part.start // members, panels.entries, panels.slack)
-            if empty.size:
-                _mark(empty, part.start // members, panels.empties)
-            return bool(empty.size)
+            lifted, first = self.lift.of(chunk, argument, relative), part.start // members
+            weights = lifted.weights * (scale if is_row else -scale)
+            operands: Any = (*lifted[:2], read_only(lifted.chart), lifted.origin, weights, scale)
+            room = np.empty((members, SQUARE * math.ceil(self.depth / SQUARE)), np.float32)
+            _fill(*operands, self.lift.blur, first, room, panels.entries, panels.slack)
+            if lifted.empty is not None:
+                _mark(lifted.empty, first, panels.empties)
+            return lifted.empty is not None
 
         gappy = any(map_slices(fill, slices(0, count, self.depth, members)))
         if order is not None:
@@ -118,9 +126,9 @@ def packer_for(comparison: Comparison, X: Points) -> Packer | None:
     lift = lift_of(comparison.inner, sample)
     if lift is None:
         return None
-    _, vectors, sizes, _ = lift.factors(sample, comparison.row_argument)
+    _, sizes, vectors, *_ = lift.of(sample, comparison.row_argument)
     sizes = sizes[(sizes > 0) & (sizes < math.inf)]
-    typical = float(np.median(sizes)) if len(sizes) else 1.0
+    typical = float(np.sort(sizes)[len(sizes) // 2]) if len(sizes) else 1.0
     if not 1e-250 < typical < 1e250:
         return None
     unit = 4.0 ** round(math.log(typical, 4))
@@ -137,29 +145,33 @@ def aligned(shape: tuple[int, ...]) -> Singles:
 @lean_kernel
 def _fill(
     offsets: Floats,
-    vectors: Floats,
     sizes: Floats,
+    chart: Floats,
+    origin: Floats,
+    weights: Floats,
     scale: float,
     blur: float,
-    is_row: bool,
     first_group: int,
+    room: Singles,
     entries: Singles,
     slack: Singles,
 ) -> None:
-    count, size, members = len(offsets), vectors.shape[1], entries.shape[2]
+    """Write each group's points along the rows of `room`, and then turn them into lanes."""
+    count, size, members = len(offsets), chart.shape[1], entries.shape[2]
+    is_row = members == WIDTH
     # The worst case for a sum of this many products, with room for the rounding of its factors.
     rounding = (size + 12) * 2.0**-24
-    signed = scale if is_row else -scale
     for g in range(-(-count // members)):
         group = first_group + g
         for lane in range(members):
-            i = g * members + lane
+            i, vector = g * members + lane, room[lane]
             # A blank lane is beyond every limit.
             length, offset, lowered, usable = 0.0, math.inf, 0.0, False
             if i < count:
+                point = chart[i]
                 for k in range(size):
-                    entry = vectors[i, k] * signed
-                    entries[group, k, lane] = entry
+                    entry = _displacement(point[k], origin[k], weights[k])
+                    vector[k] = entry
                     length += entry * entry
                 length = math.sqrt(length) + blur * scale + _SHORTEST
                 lowered = rounding * (sizes[i] * scale**2)
@@ -170,11 +182,24 @@ def _fill(
             if not usable:
                 length = 0.0
                 for k in range(size):
-                    entries[group, k, lane] = 0.0
-            entries[group, size, lane] = length if is_row else -rounding * length
-            entries[group, size + 1, lane] = offset if is_row else 1.0
-            entries[group, size + 2, lane] = 1.0 if is_row else offset
+                    vector[k] = 0.0
+            vector[size] = length if is_row else -rounding * length
+            vector[size + 1] = offset if is_row else 1.0
+            vector[size + 2] = 1.0 if is_row else offset
             slack[group, lane] = lowered
+        if is_row:
+            for column in range(0, size + 3, SQUARE):
+                for half in range(2):
+                    transpose_square(room, half, column, entries, group)
+        else:
+            for k in range(size + 3):
+                for lane in range(members):
+                    entries[group, k, lane] = room[lane, k]
+
+
+@formula
+def _displacement(x: float, origin: float, weight: float) -> float:
+    return (x - origin) * weight
 
 
 def _mark(empty: NDArray[np.bool_], first_group: int, empties: Words) -> None:

@@ -18,7 +18,7 @@ from divergia.neighbors.lanes import HEIGHT
 from divergia.neighbors.panels import packer_for
 from divergia.neighbors.scan import Scan
 from divergia.neighbors.shortlist import Shortlist
-from divergia.neighbors.sparse import InvertedIndex
+from divergia.neighbors.sparse import SparseRows
 from divergia.neighbors.tree import Tree
 
 T = TypeVar("T")
@@ -27,6 +27,9 @@ ALGORITHMS = ("auto", "scan", "tree")
 # A thread takes this many queries at once: enough to repay a pass over the rows.
 _GROUP = 84 * HEIGHT
 _FEW_QUERIES = 4 * HEIGHT
+_FEW_LISTED = 1000
+# With more pairs than this, a few queries first tell how large a radius's answer will be.
+_UNCOUNTED_PAIRS, _COUNTED_QUERIES = 1 << 27, 12
 _GROWTH = 12
 # A query that float32 has not settled in this many rounds goes to float64 blocks.
 _FAST_ROUNDS = 3
@@ -90,10 +93,14 @@ class Index:
         self, queries: Points, radius: float, verbose: bool = False
     ) -> tuple[Floats, Indices, Indices]:
         """Return each query's finite divergences of at most `radius`, their rows, and counts."""
+        count = queries.shape[0]
+        if count * self.n_rows > _UNCOUNTED_PAIRS:
+            few = queries[:: math.ceil(count / _COUNTED_QUERIES)]
+            n_edges = self._within(few, radius, True)[2].mean() * count
+            job = f"the answer for radius={radius:g}, of about {n_edges:.2g} pairs,"
+            check_memory(48 * n_edges, job, "lower the radius, or pass fewer queries at once")
         groups = self._map_groups(
-            lambda group, alone: self._within(queries[group], radius, alone),
-            queries.shape[0],
-            verbose,
+            lambda group, alone: self._within(queries[group], radius, alone), count, verbose
         )
         values, rows, counts = map(np.concatenate, zip(*groups, strict=True))
         return values, rows, counts
@@ -122,7 +129,7 @@ class Index:
         length = k + 4 + int(self._spare * k)
         for part, asked, found, floors in self._rounds(queries, length, limits, settled, alone):
             exact = self._evaluate(asked, found)
-            order = np.lexsort((found.rows, exact))[:, :k]
+            order = _ranking(exact, found.rows)[:, :k]
             each = np.arange(len(order))[:, None]
             values[part], rows[part] = exact[each, order], found.rows[each, order]
             last = values[part, -1]
@@ -142,11 +149,13 @@ class Index:
             settled[part] = done = (floors > radius) | (floors == math.inf)
             found.rows[~done[:, None] | (found.bounds > radius)] = -1
             exact = self._evaluate(asked, found)
+            order, each = _ranking(exact, found.rows), np.arange(len(exact))[:, None]
+            exact = exact[each, order]
             inside = (exact <= radius) & (exact < math.inf)
-            owners = np.arange(count)[part][np.nonzero(inside)[0]]
-            pieces.append((found.rows[inside], exact[inside], owners))
+            owners = np.arange(count)[part].repeat(inside.sum(axis=1))
+            pieces.append((found.rows[each, order][inside], exact[inside], owners))
         rows, values, owners = map(np.concatenate, zip(*pieces, strict=True))
-        order = np.lexsort((rows, values, owners))
+        order = owners.argsort(kind="stable")
         return values[order], rows[order], np.bincount(owners, minlength=count)
 
     def _rounds(
@@ -212,7 +221,18 @@ class Index:
 
     @cached_property
     def _blocks(self) -> Shortlister:
-        return (InvertedIndex if is_sparse(self.X) else Blocks)(self.comparison, self.X)
+        return (SparseRows if is_sparse(self.X) else Blocks)(self.comparison, self.X)
+
+
+def _ranking(values: Floats, rows: Indices) -> Indices:
+    """Order each query's list by value, and finite ties by row."""
+    if values.size < _FEW_LISTED:
+        return np.lexsort((rows, values))
+    # A sort that may shuffle ties is several times quicker, and ties are rare.
+    order, ranked = values.argsort(axis=1), np.sort(values, axis=1)
+    tied = ((ranked[:, 1:] == ranked[:, :-1]) & (ranked[:, 1:] < math.inf)).any(axis=1)
+    order[tied] = np.lexsort((rows[tied], values[tied]))
+    return order
 
 
 def _suits_tree(comparison: Comparison, X: Points) -> bool:

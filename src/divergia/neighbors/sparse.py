@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,10 @@ from divergia._core.compilation import lean_kernel
 from divergia.divergences.terms import Term, term_value
 from divergia.neighbors.blocks import BLOCK_ENTRIES, select
 from divergia.neighbors.comparison import Comparison, Points
+from divergia.neighbors.product import ROUNDING, product_for
 from divergia.neighbors.shortlist import Shortlist
 
 _GATHERED_ENTRIES = 1 << 18
-# A share of the magnitudes that were added up, which covers the rounding of their sum.
-_ROUNDING = 1e-12
 
 
 class Split(NamedTuple):
@@ -42,6 +42,34 @@ class Split(NamedTuple):
         return np.where(self.uncovered > 0, math.inf, self.finite)
 
 
+class SparseRows:
+    """Lower bounds on `inner` for sparse rows, by a product if there is one, or else bin by bin."""
+
+    def __init__(self, comparison: Comparison, X: Points) -> None:
+        self._comparison, self._X = comparison, X
+        self._product = product_for(comparison, X)
+        self.cost = 10.0 * X.shape[0]
+
+    def bounds(self, queries: Points) -> tuple[Floats, Mask]:
+        """Return lower bounds [query, row], and where they may be 1e-9 short of the divergence."""
+        if self._product is not None:
+            return self._product.bounds(queries)
+        split = self.inverted.split(queries)
+        return split.bounds(), split.rough
+
+    def shortlist(self, queries: Points, length: int, limits: Floats, alone: bool) -> Shortlist:
+        """List rows below `limits`."""
+        found, step = Shortlist.blank(limits, length), math.ceil(BLOCK_ENTRIES / self._X.shape[0])
+        queries = sparse.csr_array(queries)
+        for part in (slice(start, start + step) for start in range(0, len(limits), step)):
+            select(self.bounds(queries[part])[0], 0, found.bounds[part], found.rows[part])
+        return found
+
+    @cached_property
+    def inverted(self) -> "InvertedIndex":
+        return InvertedIndex(self._comparison, self._X)
+
+
 class InvertedIndex:
     """Sparse rows, listed by bin.
 
@@ -51,7 +79,7 @@ class InvertedIndex:
 
     def __init__(self, comparison: Comparison, X: Points) -> None:
         assert comparison.termwise is not None
-        self._termwise = comparison.termwise
+        self._comparison, self._termwise = comparison, comparison.termwise
         rows = sparse.csr_array(X, dtype=np.float64)
         columns = rows.tocsc()
         self._starts, self._members = (
@@ -62,14 +90,6 @@ class InvertedIndex:
         self._rows = self._alone(self._entries, self._members, rows.shape[0], True)
         self._longest = int(np.diff(self._starts).max())
         self._n_rows = rows.shape[0]
-        self.cost = 10.0 * self._n_rows
-
-    def shortlist(self, queries: Points, length: int, limits: Floats, alone: bool) -> Shortlist:
-        """List rows below `limits`."""
-        found, step = Shortlist.blank(limits, length), math.ceil(BLOCK_ENTRIES / self._n_rows)
-        for part in (slice(start, start + step) for start in range(0, len(limits), step)):
-            select(self.split(queries[part]).bounds(), 0, found.bounds[part], found.rows[part])
-        return found
 
     def _alone(
         self, entries: Floats, owners: Indices, count: int, of_rows: bool
@@ -79,7 +99,7 @@ class InvertedIndex:
         The second array holds their sums by owner.
         """
         parts, order = np.zeros((3, len(entries))), 1 if of_rows else -1
-        if self._termwise.is_infinite(*(1.0, 0.0)[::order]):
+        if self._comparison.is_infinite(*(1.0, 0.0)[::order]):
             parts[1], parts[2] = entries, 1.0
         else:
             parts[0] = self._termwise.at(*(entries, np.zeros(1))[::order])
@@ -142,7 +162,7 @@ def _split(
                     shared[members[k], part + 1] += row_parts[part, k] + query_parts[part, e]
         for i in range(len(shared)):
             apart = row_sums[0, i] + query_sums[0, j]
-            bound = (shared[i, 0] + apart) * (1 - _ROUNDING) - shared[i, 1]
+            bound = (shared[i, 0] + apart) * (1 - ROUNDING) - shared[i, 1]
             # A sum that overflowed says nothing.
             finite[j, i] = bound if apart < math.inf and bound > 0 else 0.0
             rough[j, i] = not 1e-3 * apart < bound < math.inf

@@ -22,7 +22,8 @@ def as_classes(y: Any) -> Array:
     y = column_or_1d(to_numpy(y) if is_tensor(y) else y, warn=True)
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise ValueError("y must hold no NaN or infinity")
-    check_classification_targets(y)
+    with np.errstate(invalid="ignore"):
+        check_classification_targets(y)
     return y
 
 
