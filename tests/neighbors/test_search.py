@@ -120,6 +120,17 @@ def test_crowds_scales_and_outliers(algorithm, seed, closeness, scale, outlier, 
     check(X, X[:4], side=side, algorithm=algorithm)
 
 
+@pytest.mark.parametrize(("spread", "empty"), [(1, 0), (1e-3, 0), (1, 0.02)])
+def test_lone_queries_go_through_bytes(spread, empty):
+    X = histograms(3, 24)[np.arange(24_001) % 3] * histograms(24_001, 24, empty, seed=1) ** spread
+    X[5] *= 1e60
+    search = NearestNeighbors(4).fit(X)
+    for query in X[:16]:
+        values = kl_div(X, query).sum(-1)
+        found = search.kneighbors(query[None], return_distance=False)[0]
+        np.testing.assert_array_equal(found, values.argsort(kind="stable")[:4])
+
+
 def test_a_crowd_too_close_for_float32():
     X = histograms(2, 4)[np.arange(6000) % 2] * (1 + 1e-7 * histograms(6000, 4, seed=1))
     check(X, X[:3], k=2, algorithm="scan")

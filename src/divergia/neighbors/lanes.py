@@ -20,6 +20,7 @@ CACHE_LINE = 64
 
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_BYTES = ir.VectorType(ir.IntType(8), WIDTH)
 _INDEX = ir.IntType(64)
 
 
@@ -48,14 +49,20 @@ def _splat(builder: Any, value: Any) -> Any:
 def _multiplier(height: int) -> Any:
     def multiply(context: Any, panels: Any, p: Any, tiles: Any, t: Any, out: Any, row: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            in_bytes = signature.args[0].dtype == types.int8
             panels, p, tiles, query, out, row = _unpack(context, builder, signature, args)
             depth, flags = builder.extract_value(panels.shape, 1), ("contract",)
             tile, place = builder.udiv(query, _INDEX(HEIGHT)), builder.urem(query, _INDEX(HEIGHT))
-            corner = builder.add(builder.mul(tile, builder.mul(depth, _INDEX(HEIGHT))), place)
+            tile_size = builder.mul(builder.extract_value(tiles.shape, 1), _INDEX(HEIGHT))
+            corner = builder.add(builder.mul(tile, tile_size), place)
             sums = [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(height)]
             with cgutils.for_range(builder, depth) as step:
                 level = builder.add(builder.mul(p, depth), step.index)
-                rows = builder.load(_lanes(builder, panels, level), align=4)
+                if in_bytes:
+                    rows = builder.load(_lanes(builder, panels, level, _BYTES), align=1)
+                    rows = builder.sitofp(rows, _FLOATS)
+                else:
+                    rows = builder.load(_lanes(builder, panels, level), align=4)
                 entries = builder.gep(
                     tiles.data, [builder.add(corner, builder.mul(step.index, _INDEX(HEIGHT)))]
                 )

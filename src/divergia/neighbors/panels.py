@@ -159,8 +159,7 @@ def _fill(
     """Write each group's points along the rows of `room`, and then turn them into lanes."""
     count, size, members = len(offsets), chart.shape[1], entries.shape[2]
     is_row = members == WIDTH
-    # The worst case for a sum of this many products, with room for the rounding of its factors.
-    rounding = (size + 12) * 2.0**-24
+    rounding = rounding_of(size)
     for g in range(-(-count // members)):
         group = first_group + g
         for lane in range(members):
@@ -195,6 +194,12 @@ def _fill(
             for k in range(size + 3):
                 for lane in range(members):
                     entries[group, k, lane] = room[lane, k]
+
+
+@formula
+def rounding_of(size: int) -> float:
+    """Return the worst case for a sum of so many products, and for the rounding of its factors."""
+    return (size + 12) * 2.0**-24
 
 
 @formula

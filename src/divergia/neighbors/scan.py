@@ -7,6 +7,7 @@ import numpy as np
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import lean_kernel
 from divergia._core.threads import map_blocks
+from divergia.neighbors.coarse import coarse_bounds, coarsened
 from divergia.neighbors.comparison import Points
 from divergia.neighbors.lanes import (
     HEIGHT,
@@ -19,6 +20,9 @@ from divergia.neighbors.lanes import (
 from divergia.neighbors.panels import Packer, Singles, Words, aligned, infinite_lanes
 from divergia.neighbors.shortlist import Shortlist, admit, merged
 
+# A coarse copy repays its making after this many lone queries, if the panels are large and deep.
+_LONE_QUERIES, _LARGE_BYTES, _DEEP = 8, 1 << 21, 16
+
 
 class Scan:
     """Bounds every row. `cost` is rough nanoseconds for one query."""
@@ -26,17 +30,22 @@ class Scan:
     def __init__(self, packer: Packer, X: Points) -> None:
         self._packer, self._panels = packer, packer.rows(X)
         self.cost = 0.01 * self._panels.entries.size
+        self._coarse, self._n_lone = coarsened(self._panels.entries[:0]), 0
 
     def shortlist(self, queries: Points, length: int, limits: Floats, alone: bool) -> Shortlist:
         """List rows below `limits`. If `alone`, no other thread is busy, so share out the rows."""
         packer, entries = self._packer, self._panels.entries
         tiles = packer.queries(queries)
-        marks = packer.marks(self._panels, tiles)
+        if len(limits) == 1 and entries.nbytes > _LARGE_BYTES and entries.shape[1] > _DEEP:
+            self._n_lone += 1
+            if self._n_lone > _LONE_QUERIES and not len(self._coarse.notes):
+                self._coarse = coarsened(entries)
+        operands: Any = (entries, *self._coarse, tiles.entries, *packer.marks(self._panels, tiles))
 
         def scan(start: int, stop: int) -> Shortlist:
             found = Shortlist.blank(limits, length)
             room = aligned((HEIGHT, WIDTH)), np.empty(len(tiles.slack) * HEIGHT, "f4")
-            _scan(start, stop, entries, tiles.entries, *marks, packer.unit, *room, *found)
+            _scan(start, stop, *operands, packer.unit, *room, *found)
             return found
 
         # A few queries wait on memory, not on arithmetic.
@@ -49,6 +58,8 @@ def _scan(
     start: int,
     stop: int,
     panels: Singles,
+    multiples: Any,
+    notes: Singles,
     tiles: Singles,
     row_empties: Words,
     query_empties: Words,
@@ -64,6 +75,10 @@ def _scan(
     for j in range(len(limits)):
         limits[j] = bounds[j, 0] / unit if j < count else np.nan
     for p in range(start, stop):
+        if count == 1 and len(notes):
+            coarse_bounds(multiples, notes, p, tiles, products)
+            if not lanes_within(products, 0, limits, 0):
+                continue
         for first in range(0, count, HEIGHT):
             if count - first == 1:
                 multiply_one(panels, p, tiles, first, products, 0)
