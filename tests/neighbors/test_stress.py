@@ -86,8 +86,16 @@ def test_votes():
         votes[~votes.any(axis=1)] = True
         return votes @ np.eye(3)[CLASSES.astype(int)] / votes.sum(axis=1, keepdims=True)
 
+    def predict(y):
+        predicted = model.fit(ROWS, y).predict(QUERIES)
+        if predicted.dtype.kind == "U":
+            # Names are good classes, whereas `stress` takes all text for a fault.
+            assert predicted.tolist() == ["a"] * 4
+            raise ValueError("y holds names")
+        return predicted
+
     model = KNeighborsClassifier(1)
-    stress(lambda y: model.fit(ROWS, y).predict(QUERIES), CLASSES, equal(winners))
+    stress(predict, CLASSES, equal(winners))
     stress(KNeighborsClassifier().fit(ROWS, CLASSES).predict_proba, QUERIES, equal(shares))
     model.fit(ROWS, CLASSES)
     stress(lambda y: model.score(ROWS, y), CLASSES, equal(lambda y: np.mean(y == CLASSES)))

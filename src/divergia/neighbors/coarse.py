@@ -49,7 +49,7 @@ def _round(start: int, stop: int, panels: Singles, multiples: Any, notes: Single
                 multiples[p, k, lane] = np.rint(ratio)
                 lost[lane] += (ratio - np.rint(ratio)) ** 2
         for lane in range(WIDTH):
-            # A query holds its length times the rounding, so this takes off the two lengths' product.
+            # This meets the query's length times the rounding.
             error = 1.01 * math.sqrt(lost[lane]) * steps[lane]
             lost[lane] = error / rounding_of(size) + 3 * panels[p, size, lane]
             notes[p, 2, lane] = panels[p, size + 1, lane]

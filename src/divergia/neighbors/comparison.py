@@ -10,6 +10,7 @@ import numpy as np
 from divergia._core.arrays import Floats, Indices
 from divergia.divergences import (
     Divergence,
+    Hellinger,
     JensenShannon,
     Separable,
     SquaredEuclidean,
@@ -18,7 +19,7 @@ from divergia.divergences import (
 from divergia.divergences.kernels import apply_term
 from divergia.divergences.power import PowerDivergence
 from divergia.divergences.simplex import Linked
-from divergia.divergences.terms import Term
+from divergia.divergences.terms import HellingerTerm, Term
 from divergia.neighbors.slices import slices
 
 # A NumPy stack of float32 or float64 points, or a canonical SciPy CSR array.
@@ -85,7 +86,8 @@ class Comparison:
         if not isinstance(base, PowerDivergence | JensenShannon | SquaredEuclidean):
             return None
         assert isinstance(base, Separable)
-        return Termwise(base.term, *((0, 1) if both else (self.row_argument,) * 2))
+        term = HellingerTerm() if isinstance(base, Hellinger) else base.term
+        return Termwise(term, *((0, 1) if both else (self.row_argument,) * 2))
 
     def is_infinite(self, row: float, query: float) -> bool:
         """Say whether a bin with these entries, one 0 and one 1, makes a sum over bins infinite."""

@@ -18,6 +18,7 @@ from divergia.divergences import (
     Curved,
     Divergence,
     DuallyFlat,
+    Hellinger,
     JensenShannon,
     SquaredEuclidean,
     Symmetrized,
@@ -77,6 +78,8 @@ class Lift(ABC):
 
 def lift_of(divergence: Divergence, sample: Floats) -> Lift | None:
     """Return a lift that suits data like `sample`, or None if the divergence has none."""
+    if isinstance(divergence, Hellinger):
+        return _embedded(SquaredEuclidean(), _scaled_roots, sample)
     if isinstance(divergence, PowerDivergence):
         return _Power(divergence, sample)
     if isinstance(divergence, BregmanDivergence):
@@ -182,6 +185,12 @@ class _Embedded(Lift):
 
     def of(self, points: Floats, argument: int, relative: bool = False) -> Lifted:
         return self._base.of(np.asarray(self._embedding(points), np.float64), argument, relative)
+
+
+def _scaled_roots(points: Floats) -> Floats:
+    roots = np.sqrt(points)
+    roots *= math.sqrt(0.5)
+    return roots
 
 
 def _in_order(own: Floats, other: Floats, argument: int) -> tuple[Floats, Floats]:

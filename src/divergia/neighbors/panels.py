@@ -107,7 +107,7 @@ class Packer:
                 _mark(lifted.empty, first, panels.empties)
             return lifted.empty is not None
 
-        gappy = any(map_slices(fill, slices(0, count, self.depth, members)))
+        gappy = any(map_slices(fill, slices(0, count, 4 * self.depth, members)))
         if order is not None:
             group, lane = np.divmod(np.flatnonzero(order < 0), members)
             panels.entries[group, -2, lane] = math.inf
