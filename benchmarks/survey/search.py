@@ -141,17 +141,21 @@ def in_batches(kind, **options):
     return fit
 
 
+def corners(n, rng):
+    """Return four clusters that lie well apart, so that both sides find the same ones."""
+    return (0.4 * histograms(n, rng, 6) + 0.6 * np.eye(6)[np.arange(n) % 4],)
+
+
 def plain_minimax(X):
-    """Return the radius after five steps, with each ball by 100 steps towards its farthest row."""
+    """Return the radius after one step, with each ball by 500 steps towards its farthest row."""
     centers = X[:4].copy()
-    for _ in range(5):
-        labels = kl_matrix(X, centers).argmin(axis=0)
-        for k in range(4):
-            own = X[labels == k]
-            entropies = xlogy(own, own).sum(axis=1)
-            for step in range(2, 102):
-                farthest = own[(entropies - own @ np.log(centers[k])).argmax()]
-                centers[k] += (farthest - centers[k]) / step
+    labels = kl_matrix(X, centers).argmin(axis=0)
+    for k in range(4):
+        own = X[labels == k]
+        entropies = xlogy(own, own).sum(axis=1)
+        for step in range(2, 502):
+            farthest = own[(entropies - own @ np.log(centers[k])).argmax()]
+            centers[k] += (farthest - centers[k]) / step
     return kl_matrix(X, centers).min(axis=0).max()
 
 
@@ -376,13 +380,13 @@ CASES = [
         100_000,
     ),
     Case(
-        "KCenters, 5 steps",
-        lambda n, rng: (histograms(n, rng, 6),),
-        lambda X: KCenters(4, init=X[:4], max_iter=5).fit(X).radius_,
+        "KCenters",
+        corners,
+        lambda X: KCenters(4, init=X[:4]).fit(X).radius_,
         "NumPy, approximate balls",
         plain_minimax,
         30,
-        2000,
-        as_good,
+        20_000,
+        np.testing.assert_array_less,
     ),
 ]

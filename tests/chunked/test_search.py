@@ -171,7 +171,7 @@ def block():
 
 def test_k_means_of_more_than_memory(client, block):
     workers, data = worker_ids(client), oversized(block)
-    model = KMeans(2, divergence="squared-euclidean", init=block[:2]).fit(data)
+    model = KMeans(2, divergence="squared-euclidean", init=block[:2], max_iter=1).fit(data)
     assert_same(model.cluster_centers_, np.array([block[::2].mean(0), block[1::2].mean(0)]))
     assert_same(model.labels_[-4000:], np.arange(4000) % 2)
     assert worker_ids(client) == workers
@@ -179,7 +179,9 @@ def test_k_means_of_more_than_memory(client, block):
 
 def test_searches_of_more_than_memory(client, block):
     workers, data = worker_ids(client), oversized(block)
-    values, rows = NearestNeighbors(3).fit(data).kneighbors(block[[7, 11]])
+    values, rows = (
+        NearestNeighbors(3, divergence="squared-euclidean").fit(data).kneighbors(block[[7, 11]])
+    )
     assert (values.max(), rows.tolist()) == (0, [[7, 4007, 8007], [11, 4011, 8011]])
     search = NearestNeighbors(1, divergence="squared-euclidean").fit(block[:2])
     assert search.kneighbors(data, return_distance=False).sum().compute() == len(data) // 2

@@ -49,12 +49,14 @@ class Lottery:
             return self.draw(self._data.shares, count)
         targets = _short_of(self._random.random(count) * below[-1], below[-1])
         chunks = np.zeros(count, np.intp)
-        if len(running.parts) > 1:
-            ends = below.searchsorted(targets, "right")
-            ranges = self._marks[ends - 1], self._marks[ends]
-            runs = self._sorted.map(_runs_within, running, *ranges).collect()
-            for j, rest in enumerate(targets - below[ends - 1]):
-                chunks[j], targets[j] = _locate([own[j] for own in runs], rest)
+        if len(running.parts) == 1:
+            found = self._data.points.map(_rows_at, self._sorted, running, targets).collect()
+            return Draw(found[0][0], chunks, found[0][1])
+        ends = below.searchsorted(targets, "right")
+        ranges = self._marks[ends - 1], self._marks[ends]
+        runs = self._sorted.map(_runs_within, running, *ranges).collect()
+        for j, rest in enumerate(targets - below[ends - 1]):
+            chunks[j], targets[j] = _locate([own[j] for own in runs], rest)
         return self._fetch(running, chunks, targets)
 
     def _fetch(self, running: Chunks, chunks: Indices, targets: Floats) -> Draw:

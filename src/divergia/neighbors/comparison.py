@@ -24,6 +24,8 @@ from divergia.neighbors.slices import slices
 
 # A NumPy stack of float32 or float64 points, or a canonical SciPy CSR array.
 Points: TypeAlias = Any
+# So few terms take less time than preparing a matrix product does.
+_FEW_TERMS = 1 << 16
 
 
 def is_sparse(points: Points) -> bool:
@@ -120,6 +122,8 @@ class Comparison:
     def block(self, X: Points, queries: Points) -> Floats:
         """Return [j, i], the divergence of X[i] and queries[j], on the caller's thread."""
         pair = dense(X), dense(queries)
+        if self.termwise and pair[0].size * len(pair[1]) < _FEW_TERMS:
+            return self.evaluate(pair[0][None], pair[1][:, None])
         pairs = self.divergence.pairs(*(pair[::-1] if self.row_argument else pair))
         values = pairs.rows(0, pairs.shape[0])
         return values if self.row_argument else values.T

@@ -13,9 +13,10 @@ from divergia._core.chunks import Chunks, as_chunks
 from divergia._core.threads import map_blocks
 from divergia._core.validation import as_floats, check_choice, check_memory
 from divergia.divergences import Divergence, as_divergence
-from divergia.divergences.domains import CONE, SIMPLEX
+from divergia.divergences.domains import CONE, REAL, SIMPLEX
 from divergia.divergences.flat import SIDES
 from divergia.neighbors.comparison import Comparison, Points, is_sparse
+from divergia.neighbors.ranges import all_finite_from
 from divergia.neighbors.slices import slices
 
 _PRECISIONS = [np.float64, np.float32]
@@ -73,14 +74,9 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _new_points(self, X: Any) -> Stack:
         """Check data against those of `fit`."""
-        plain = type(X) is np.ndarray and X.dtype in _PRECISIONS and X.flags.c_contiguous and X.size
-        # scikit-learn's checks take longer than the search for one query does.
-        if not plain or X.shape[1:] != self._point_shape or hasattr(self, "feature_names_in_"):
-            return self._stack(X, reset=False)
-        return Stack(as_chunks(_in_domain(X, self._comparison.divergence)), X.shape[1:], X.dtype)
+        return self._stack(X, reset=False)
 
     def _stack(self, X: Any, *, reset: bool) -> Stack:
-        divergence = self._comparison.divergence
         if is_chunked(X):
             self._check_axes(X.shape)
             chunks = as_chunks(X)
@@ -89,11 +85,23 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
             # A blank row stands in for the array, which scikit-learn's checks would gather.
             blank = np.zeros((min(chunks.bounds[-1], 1), *X.shape[1:]), X.dtype)
             points = self._as_array(blank, reset=reset)
-            chunks = chunks.map(_checked_chunk, points.dtype, divergence)
+            chunks = chunks.map(_checked_chunk, points.dtype, self._comparison)
         else:
-            points = _suitably_stored(self._as_array(X, reset=reset), self._comparison)
-            chunks = as_chunks(_in_domain(points, divergence))
+            points = X if self._is_plain(X, reset) else self._as_array(X, reset=reset)
+            points = _suitably_stored(points, self._comparison)
+            chunks = as_chunks(_in_domain(points, self._comparison))
         return Stack(chunks, points.shape[1:], points.dtype)
+
+    def _is_plain(self, X: Any, reset: bool) -> bool:
+        """Say whether X needs none of scikit-learn's checks, which outlast a small search."""
+        plain = type(X) is np.ndarray and X.dtype in _PRECISIONS and X.flags.c_contiguous and X.size
+        if not plain or X.ndim != self._comparison.divergence.domain.ndim + 1:
+            return False
+        if reset:
+            self.n_features_in_ = X.shape[1]
+        return not hasattr(self, "feature_names_in_") and (
+            reset or X.shape[1:] == self._point_shape
+        )
 
     def _as_array(self, X: Any, *, reset: bool) -> Points:
         if is_tensor(X):
@@ -129,12 +137,12 @@ class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
             )
 
 
-def _checked_chunk(chunk: Any, dtype: Any, divergence: Divergence) -> Points:
+def _checked_chunk(chunk: Any, dtype: Any, comparison: Comparison) -> Points:
     if hasattr(chunk, "toarray"):
         raise ValueError("the chunks of X must be dense; pass X.map_blocks(lambda x: x.toarray())")
     if type(chunk) is not np.ndarray or chunk.dtype != dtype:
         chunk = as_floats(chunk, "X")
-    return _in_domain(np.ascontiguousarray(chunk, dtype), divergence)
+    return _in_domain(np.ascontiguousarray(chunk, dtype), comparison)
 
 
 def _suitably_stored(points: Points, comparison: Comparison) -> Points:
@@ -152,14 +160,19 @@ def _suitably_stored(points: Points, comparison: Comparison) -> Points:
     return rows
 
 
-def _in_domain(points: Points, divergence: Divergence) -> Points:
+def _in_domain(points: Points, comparison: Comparison) -> Points:
     """Refuse points outside the domain, with no float64 copy of a whole stack of vectors."""
+    divergence = comparison.divergence
     if points.ndim > 2:
         return divergence.validate(points, "X").astype(points.dtype, copy=False)
     if is_sparse(points):
         _check_entries(points, divergence)
         # A row's total stands in for it, since only the simplex asks for more.
         divergence.validate(points.sum(axis=1)[:, None], "X")
+        return points
+    if comparison.termwise and divergence.domain in (CONE, REAL):
+        if not all_finite_from(points, 0.0 if divergence.domain == CONE else -math.inf):
+            _check_entries(points, divergence)
         return points
 
     def check(start: int, stop: int) -> None:

@@ -101,7 +101,7 @@ class _Power(Lift):
         self._divergence, self._term, self._powers = divergence, divergence.term, divergence.powers
         self._charts = [ratio_term(power) for power in self._powers]
         self.fatal = (self._term.at_zero[0] == math.inf, self._term.at_zero[1] == math.inf)
-        mean = sample.mean(0)
+        mean = _mean(sample)
         self._center = np.where(mean > 0, mean, mean[mean > 0].min(initial=1.0))
         # Sharing the centre's power equally keeps the bound by the two lengths tight.
         self._weights = self._center ** (sum(self._powers) / 2) * math.sqrt(self._term.scale)
@@ -138,7 +138,7 @@ class _Power(Lift):
 
 class _Bregman(Lift):
     def __init__(self, divergence: BregmanDivergence, sample: Floats) -> None:
-        self._divergence, self._center = divergence, sample.mean(0)
+        self._divergence, self._center = divergence, _mean(sample)
         self._origins = self._center.ravel(), divergence.grad(self._center).ravel()
         weights = np.full(self._center.size, math.sqrt(2))
         if not isinstance(divergence, SquaredEuclidean):
@@ -185,6 +185,11 @@ class _Embedded(Lift):
 
     def of(self, points: Floats, argument: int, relative: bool = False) -> Lifted:
         return self._base.of(np.asarray(self._embedding(points), np.float64), argument, relative)
+
+
+def _mean(sample: Floats) -> Floats:
+    mean: Floats = sample.mean(0)
+    return mean if np.isfinite(mean).all() else (sample / len(sample)).sum(0)
 
 
 def _scaled_roots(points: Floats) -> Floats:

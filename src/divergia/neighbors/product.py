@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from divergia._core import scalar
 from divergia._core.arrays import Floats, Indices, Mask
 from divergia._core.compilation import lean_kernel
 from divergia.divergences import DuallyFlat
@@ -116,10 +117,12 @@ def _multiply(
 def _peaks(starts: Indices, entries: Floats, charted: Floats, peaks: Floats) -> None:
     """Find each query's largest magnitude in the chart, or +inf if one has left its range."""
     for j in range(len(peaks)):
-        for e in range(starts[j], starts[j + 1]):
-            if entries[e] != 0:
-                size = abs(charted[e])
-                peaks[j] = max(peaks[j], math.inf if size < 1e-290 and entries[e] != 1 else size)
+        own, images, peak = entries[starts[j] : starts[j + 1]], charted[starts[j] :], 0.0
+        for e in range(len(own)):
+            size = abs(images[e])
+            size = scalar.where((size < 1e-290) & (own[e] != 1), math.inf, size)
+            peak = scalar.running_max(peak, scalar.where(own[e] != 0, size, 0.0))
+        peaks[j] = peak
 
 
 @lean_kernel

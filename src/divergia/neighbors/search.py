@@ -148,6 +148,8 @@ class Index:
         for part, asked, found, floors in self._rounds(queries, 64, limits, settled, alone):
             settled[part] = done = (floors > radius) | (floors == math.inf)
             found.rows[~done[:, None] | (found.bounds > radius)] = -1
+            first = (found.rows >= 0).any(axis=0).argmax() if done.any() else -1
+            found = Shortlist(found.bounds[:, first:], found.rows[:, first:])
             exact = self._evaluate(asked, found)
             order, each = _ranking(exact, found.rows), np.arange(len(exact))[:, None]
             exact = exact[each, order]

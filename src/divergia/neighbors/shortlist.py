@@ -13,7 +13,8 @@ class Shortlist(NamedTuple):
     """Two arrays of shape (queries, length), with each query's largest bound first.
 
     So bounds[:, 0] is a lower bound for every row that is not listed. Places that no row has taken
-    hold the query's limit, and the row -1.
+    come first, and hold the query's limit and a negative row. While a list is being filled, its
+    first place counts them so.
     """
 
     bounds: Floats
@@ -24,7 +25,7 @@ class Shortlist(NamedTuple):
         """Start lists that admit only bounds below `limits`."""
         shape = (len(limits), length)
         bounds, rows = np.empty(shape), np.empty(shape, np.intp)
-        bounds[:], rows[:] = limits[:, None], -1
+        bounds[:], rows[:] = limits[:, None], -length
         return cls(bounds, rows)
 
 
@@ -40,8 +41,12 @@ def merged(parts: Sequence[Shortlist]) -> Shortlist:
 
 @formula
 def admit(bounds: Floats, rows: Indices, j: int, bound: float, row: int) -> None:
-    """Put a row in the place of the one with query j's largest bound."""
+    """Put a row in a free place, or in that of the one with query j's largest bound."""
     place, length = 0, bounds.shape[1]
+    if rows[j, 0] < 0:
+        # Free places are taken from the last, where a row has little way to sink.
+        rows[j, 0] += 1
+        place = -rows[j, 0]
     while 2 * place + 1 < length:
         child = 2 * place + 1
         child += bounds[j, min(child + 1, length - 1)] > bounds[j, child]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -187,9 +187,39 @@ def listed_sparse(
         group = np.flatnonzero(widths == width)
         step = math.ceil(_GATHERED_ENTRIES / width)
         for pairs in (group[start : start + step] for start in range(0, len(group), step)):
-            # A complex sum lines the two points up.
-            both = X[rows[pairs]] + 1j * Y[columns[pairs]]
-            padded = np.zeros((len(pairs), width), np.complex128)
-            padded[np.arange(width) < np.diff(both.indptr)[:, None]] = both.data
-            values[pairs] = evaluate(padded.real, padded.imag)
+            padded = np.zeros((2, len(pairs), width))
+            _line_up(*_arrays(X), rows[pairs], *_arrays(Y), columns[pairs], padded[0], padded[1])
+            values[pairs] = evaluate(padded[0], padded[1])
     return values
+
+
+def _arrays(rows: Points) -> tuple[Any, Any, Any]:
+    return rows.indptr, rows.indices, rows.data
+
+
+@lean_kernel
+def _line_up(
+    starts: Indices,
+    bins: Indices,
+    entries: Floats,
+    rows: Indices,
+    other_starts: Indices,
+    other_bins: Indices,
+    other_entries: Floats,
+    columns: Indices,
+    own: Floats,
+    theirs: Floats,
+) -> None:
+    """Write each pair's entries side by side, in the bins that either occupies."""
+    for k in range(len(rows)):
+        a, a_end = starts[rows[k]], starts[rows[k] + 1]
+        b, b_end = other_starts[columns[k]], other_starts[columns[k] + 1]
+        place = 0
+        while a < a_end or b < b_end:
+            first = b == b_end or (a < a_end and bins[a] <= other_bins[b])
+            second = a == a_end or (b < b_end and other_bins[b] <= bins[a])
+            if first:
+                own[k, place], a = entries[a], a + 1
+            if second:
+                theirs[k, place], b = other_entries[b], b + 1
+            place += 1

@@ -19,7 +19,10 @@ def as_classes(y: Any) -> Array:
         raise ValueError("a classifier requires y to be passed, but the target y is None")
     if is_chunked(y):
         return with_known_shape(y)
-    y = column_or_1d(to_numpy(y) if is_tensor(y) else y, warn=True)
+    try:
+        y = column_or_1d(to_numpy(y) if is_tensor(y) else y, warn=True)
+    except ValueError as error:
+        raise ValueError(f"y must hold one class for each row: {error}") from None
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise ValueError("y must hold no NaN or infinity")
     with np.errstate(invalid="ignore"):
