@@ -17,7 +17,9 @@ from benchmarks.harness import duration
 
 READ = "import numpy as np, pandas as pd; x = pd.read_csv('x.csv', index_col=0)\n"
 READ_BOTH = READ + "y = pd.read_csv('y.csv', index_col=0)\n"
-TRANSPORT = """import sys; sys.modules.update(torch=None, jax=None, tensorflow=None, geomloss=None)
+TRANSPORT = """import os, sys
+os.environ.update({f'POT_BACKEND_DISABLE_{x}': '1' for x in ('PYTORCH', 'JAX', 'TENSORFLOW')})
+sys.modules['geomloss'] = None
 import ot
 plan = ot.solve_sample(x.values, y.values, max_iter=10**9).plan
 pd.DataFrame(plan, x.index, y.index).to_csv('out.csv')"""
