@@ -13,6 +13,8 @@ from divergia.transport.problem import Problem
 MOST_SCALED = 150_000
 # Scaling stops once a round no longer cuts the error to this share.
 _CONTRACTION = 0.7
+# Within this relative miss a step is lengthened, but not so far that quick modes would swing back.
+_NEAR, _LONGEST_STEP = 0.1, 1.45
 
 
 def scaling_suits(problem: Problem) -> bool:
@@ -69,7 +71,7 @@ def _scale(
     goals: Floats,
 ) -> None:
     n, m = len(a) // len(b), b.shape[1]
-    factors, sums = np.empty(m), np.empty((1, 1, m))
+    factors, ratios, sums = np.empty(m), np.empty(m), np.empty((1, 1, m))
     found = sums[0, 0]
     for p in range(start, stop):
         sharpness = 1 / temperatures[p]
@@ -83,16 +85,27 @@ def _scale(
                 gibbs = xp.exp_bounded((floor - cost[own_cost, j]) * sharpness)
                 plans[row, j] = table[own_reference, j] * gibbs
         for j in range(m):
-            factors[j] = 1.0
-        last_error = np.inf
+            factors[j] = ratios[j] = 1.0
+        last_error, length = np.inf, 1.0
         while last_error > goals[p]:
             for j in range(m):
                 found[j] = 0.0
             _rescale_rows(p * n, (p + 1) * n, 0, plans, sums, a, factors)
-            error = 0.0
+            error = before = after = 0.0
             for j in range(m):
-                error += abs(found[j] * factors[j] - b[p, j])
-                factors[j] = b[p, j] / found[j] if found[j] > 1e-200 * b[p, j] > 0 else factors[j]
+                mass, wanted, last_miss = found[j] * factors[j], b[p, j], ratios[j] - 1.0
+                ratios[j] = xp.where(
+                    (found[j] > 1e-200 * wanted) & (wanted > 0), wanted / mass, 1.0
+                )
+                error += abs(mass - wanted)
+                before += wanted * last_miss * last_miss
+                after += wanted * last_miss * (ratios[j] - 1.0)
+            # Barzilai and Borwein's step, which would have cancelled the last miss.
+            length *= before / max(before - after, 1e-300)
+            length = min(length, _LONGEST_STEP) if length > 1 and error < _NEAR else 1.0
+            for j in range(m):
+                miss = xp.where(abs(ratios[j] - 1.0) < _NEAR, ratios[j] - 1.0, 0.0)
+                factors[j] *= ratios[j] * (1.0 + (length - 1.0) * miss)
             if not error < _CONTRACTION * last_error:
                 break
             last_error = error
