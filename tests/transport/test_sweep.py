@@ -25,6 +25,11 @@ def test_small_problems(first):
         assert_certified(seed, *hard_problem(seed))
 
 
+@pytest.mark.parametrize("seed", [3774, 4006])
+def test_problems_that_need_the_last_resort(seed):
+    assert_certified(seed, *hard_problem(seed))
+
+
 def test_problems_large_enough_for_conjugate_gradients():
     for seed in range(80):
         assert_certified(seed, *hard_problem(seed, largest=260, smallest=130))

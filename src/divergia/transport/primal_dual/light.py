@@ -30,6 +30,9 @@ from divergia.transport.problem import Problem, reference_row
 
 # No P s may fall below this share of its target: its weight would flood the entry at the next step.
 _OFF_PATH = 0.1
+# The share of the potentials' size that stiffens every entry, and the share of a column's weight
+# that is grounded: as a rule, and as a last resort, when rounding has stalled the rule.
+_USUAL, _GENTLE = (1e-10, 1e-15), (1e-8, 1e-18)
 
 
 class LightTailed(Point):
@@ -37,8 +40,9 @@ class LightTailed(Point):
 
     caution = 100.0
 
-    def __init__(self, problem: Problem, span: Floats) -> None:
+    def __init__(self, problem: Problem, span: Floats, gentle: bool) -> None:
         super().__init__(problem)
+        self.damping, self.grounded = _GENTLE if gentle else _USUAL
         self.target = self.scale = span + problem.reg
         self.lifted = self.stepped = problem.reg
         self.masses, self.slack = (
@@ -55,7 +59,7 @@ class LightTailed(Point):
         return self.lifted
 
     def ground(self) -> Floats:
-        return np.full((1, 1), 1e-15)
+        return np.full((1, 1), self.grounded)
 
     def move(self, df: Floats, dg: Floats, target: Floats, todo: Mask) -> None:
         self.target, q = target, self.problem.regulariser.q
@@ -87,7 +91,8 @@ class LightTailed(Point):
         rows = np.reshape([problem.a, self.floor, self.f - self.floor, df], (4, -1))
         columns = np.array([problem.b, self.g, dg])
         levels = np.array([self.target, q * self.stepped, q * self.lifted, self.scale])
-        state = rows, columns, levels, q - 1.0, self.row_sums.reshape(N_SUMS, -1), todo, opening
+        totals = self.row_sums.reshape(N_SUMS, -1)
+        state = rows, columns, levels, q - 1.0, self.damping, totals, todo, opening
         sums = self.cost.sweep(
             _take_step, 8.0, N_COLUMN_SUMS, *arrays, *self.reference, *state, scratch=2
         )
@@ -124,6 +129,7 @@ def _take_step(
     columns: Floats,
     levels: Floats,
     bend: float,
+    damping: float,
     row_sums: Floats,
     todo: Mask,
     opening: bool,
@@ -162,7 +168,7 @@ def _take_step(
             height, curvature = _slope(p[j] / (share * reference[j]), bend)
             v = _reduced(costs[j], floor, f + df, g[j] + dg[j], temperature * height)
             # The last term stops the rounding of v from driving mass round a cycle.
-            stiffness = temperature * curvature + s[j] + 1e-10 * (scale + abs(f) + abs(g[j]))
+            stiffness = temperature * curvature + s[j] + damping * (scale + abs(f) + abs(g[j]))
             w[j] = xp.where(live, p[j] / stiffness, 0.0)
             pulls[j], pushes[j] = (
                 xp.where(live, a * b[j] / stiffness, 0.0),

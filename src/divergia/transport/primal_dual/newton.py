@@ -48,13 +48,8 @@ def solve_primal_dual(
     # A problem that diverges shows as NaN in its own verdict, and must not alarm the others.
     with np.errstate(all="ignore"):
         span = problem.working_span(problem.extent.span, horizon)
-        return _follow(
-            (HeavyTailed if heavy else LightTailed)(problem, span),
-            tol,
-            max_iter,
-            report,
-            _GENTLE_CENTRING if gentle else _CENTRING,
-        )
+        point = HeavyTailed(problem, span) if heavy else LightTailed(problem, span, gentle)
+        return _follow(point, tol, max_iter, report, _GENTLE_CENTRING if gentle else _CENTRING)
 
 
 def _follow(
