@@ -20,7 +20,7 @@ from divergia._core.arrays import (
 )
 from divergia._core.validation import as_count, as_floats, as_generator, check_memory
 from divergia.manifolds.calls import Kind, Operation, alike, call, check_leading
-from divergia.manifolds.elementary import safe_sqrt
+from divergia.manifolds.elementary import dot, safe_sqrt
 from divergia.manifolds.fused import slack_for
 from divergia.manifolds.tracking import (
     all_finite,
@@ -296,7 +296,8 @@ class Manifold(ABC):
         return self._project(xp, x, df)
 
     def _inner(self, xp: Namespace, x: Array, u: Array, v: Array) -> Array:
-        return xp.sum(self._flat(xp, x, u) * v, axis=self._axes)
+        w = self._flat(xp, x, u)
+        return dot(xp, w, v)[..., 0] if len(self.shape) == 1 else xp.sum(w * v, axis=self._axes)
 
     def _norm(self, xp: Namespace, x: Array, v: Array) -> Array:
         squares, limits = self._inner(xp, x, v, v), xp.finfo(v.dtype)
