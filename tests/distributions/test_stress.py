@@ -140,6 +140,24 @@ def test_the_gamma_function_keeps_its_digits():
     assert_allclose(stirling.remainder_curvature(a), curvatures, rtol=6e-15)
 
 
+def test_the_metric_in_moments_of_sharp_members():
+    assert_allclose(dist.Normal(1e9, 1).fisher("moments"), [[2e18, 1e9], [1e9, 0.5]])
+    assert_allclose(dist.Gamma(1e17).fisher("moments"), [[2e34, -2e17], [-2e17, 2]])
+    assert_allclose(dist.Categorical([0.5, 0.5, 1e-17]).fisher("moments"), np.full((2, 2), 1e17))
+    for alpha in ([1e17, 3e17], [1e-12, 3e-12], [0.5, 20]):
+        with mp.workdps(60):
+            metric = mp.diag([mp.psi(1, a) for a in alpha]) - mp.psi(1, mp.fsum(alpha)) * mp.ones(2)
+            expected = np.array((metric**-1).tolist(), float)
+        assert_allclose(dist.Dirichlet(alpha).fisher("moments"), expected, rtol=1e-12)
+
+
+def test_moments_whose_terms_overflow():
+    assert dist.QGaussian(1).moment(400) == math.inf
+    assert dist.QGaussian(1).moment(999) == 0
+    expected = math.prod(range(1, 400, 2)) / 8**400
+    assert dist.QGaussian(1, scale=1 / 8).moment(400) == pytest.approx(expected, rel=1e-14)
+
+
 def test_vectors_of_shares():
     def dirichlet(x, alpha):
         assert_allclose(x.sum(-1), 1)

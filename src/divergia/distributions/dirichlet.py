@@ -92,6 +92,21 @@ class _Proportions(ExponentialFamily):
 
         return change(self.alpha, v) - change(self._total, v.sum(-1, keepdims=True))
 
+    def _fisher_solve(self, w: Array) -> Array:
+        def split(a: Array) -> tuple[Array, Array]:
+            """Return 1 / trigamma(a), and a less that."""
+            curvature = stirling.remainder_curvature(a)
+            return a * (a / (a + curvature)), curvature * (a / (a + curvature))
+
+        # Sherman and Morrison's pivot has one form for small totals, and one for large.
+        (inverses, rests), (inverse, rest) = split(self.alpha), split(self._total)
+        pivot = np.where(
+            self._total < 1,
+            inverse - inverses.sum(-1, keepdims=True),
+            rests.sum(-1, keepdims=True) - rest,
+        )
+        return inverses * (w + np.vecdot(inverses, w)[..., None] / pivot)
+
     @classmethod
     def _admits_natural(cls, theta: Array) -> Array:
         totals = row_sums(theta)[..., None]

@@ -95,6 +95,9 @@ class _Finite(_Discrete):
         v = v - np.take_along_axis(v, probs.argmax(-1)[..., None], axis=-1)
         return (probs * (v - np.vecdot(probs, v)[..., None]))[..., :-1]
 
+    def _fisher_solve(self, w: Array) -> Array:
+        return w / self._probs[..., :-1] + w.sum(-1, keepdims=True) / self._probs[..., -1:]
+
     @classmethod
     def _admits_moments(cls, eta: Array) -> Array:
         return (eta >= 0).all(-1) & (eta.sum(-1) <= 1 + (eta.shape[-1] - 1) * EPSILON)
@@ -218,9 +221,7 @@ class Categorical(_Finite):
         count = (
             seen if n_categories is None else as_count(n_categories, "n_categories", at_least=seen)
         )
-        check_memory(
-            32.0 * min(count, 1e300), f"a list of {count:.3g} categories", "number them from 0"
-        )
+        check_memory(32.0 * min(count, 1e300), "the list of categories", "number them from 0")
         return cls._fit(Sample.weighted(points, weights), count)
 
     def mean(self) -> Array:
@@ -349,6 +350,9 @@ class Poisson(_Discrete):
 
     def _fisher_product(self, v: Array) -> Array:
         return self.moments * v
+
+    def _fisher_solve(self, w: Array) -> Array:
+        return w / self.moments
 
     @classmethod
     def _admits_natural(cls, theta: Array) -> Array:

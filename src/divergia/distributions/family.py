@@ -41,7 +41,7 @@ class ExponentialFamily(Distribution):
     @property
     def natural(self) -> Array:
         """The natural parameters theta. Some are infinite for a member on the boundary."""
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", over="ignore"):
             return self._natural() if self._given_natural is None else self._given_natural
 
     @property
@@ -123,13 +123,14 @@ class ExponentialFamily(Distribution):
         size, stack = self._size, self.batch_shape
         check_memory(48.0 * math.prod(stack) * size**2, "the Fisher metric", "use fewer dimensions")
         basis = np.eye(size).reshape(size, *(1,) * len(stack), size)
-        with np.errstate(all="ignore"):
-            metric = np.moveaxis(self._fisher_product(basis), 0, -1)
-        if coordinates == "natural":
-            return metric
-        if not np.isfinite(self.natural).all():
+        if coordinates == "moments" and not np.isfinite(self.natural).all():
             raise ValueError(f"{self!r} is on the boundary, where this metric is infinite")
-        return np.linalg.inv(metric)
+        product = self._fisher_product if coordinates == "natural" else self._fisher_solve
+        with np.errstate(all="ignore"):
+            metric = np.moveaxis(product(basis), 0, -1)
+        if np.isnan(metric).any():
+            raise ValueError(f"the Fisher metric of {self!r} is beyond the range of floats")
+        return metric
 
     @property
     def _size(self) -> int:
@@ -154,6 +155,10 @@ class ExponentialFamily(Distribution):
     @abstractmethod
     def _fisher_product(self, v: Array) -> Array:
         """Return the change in eta along the change `v` in theta."""
+
+    @abstractmethod
+    def _fisher_solve(self, w: Array) -> Array:
+        """Undo `_fisher_product`. Inverting the matrix of a sharp member would lose its digits."""
 
     @classmethod
     def _admits_natural(cls, theta: Array) -> Array:

@@ -70,6 +70,9 @@ class Exponential(ExponentialFamily):
     def _fisher_product(self, v: Array) -> Array:
         return self.var()[..., None] * v
 
+    def _fisher_solve(self, w: Array) -> Array:
+        return (self.rate**2)[..., None] * w
+
     @staticmethod
     def _admits_samples(x: Array) -> Array:
         return (x >= 0) & (x < np.inf)
@@ -170,6 +173,11 @@ class Gamma(ExponentialFamily):
         of_log_mean = v[..., 0] / self.shape + v[..., 1] / self.rate
         of_slope = stirling.remainder_curvature(self.shape) * (v[..., 0] / self.shape) / self.shape
         return np.stack([of_slope + of_log_mean, self.mean() * of_log_mean], axis=-1)
+
+    def _fisher_solve(self, w: Array) -> Array:
+        of_spread = w[..., 0] - w[..., 1] / self.mean()
+        of_shape = of_spread * self.shape * self.shape / stirling.remainder_curvature(self.shape)
+        return np.stack([of_shape, (self.rate * w[..., 1] - of_shape) / self.mean()], axis=-1)
 
     @staticmethod
     def _admits_samples(x: Array) -> Array:

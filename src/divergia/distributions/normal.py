@@ -94,6 +94,7 @@ class _Gaussian(ExponentialFamily):
         return self._spread(np.linalg.diagonal(self._cov).real, 1)
 
     @property
+    @np.errstate(over="ignore")
     def moments(self) -> Array:
         return self._pack(self._mean, -self._cov - _outer(self._mean, self._mean))
 
@@ -119,9 +120,8 @@ class _Gaussian(ExponentialFamily):
         return x if self.event_shape else x[..., None]
 
     def _natural(self) -> Array:
-        precision = self._PARTS * _hermitian_inverse(self._cov)
-        halved = precision * (1 - np.eye(precision.shape[-1]) / 2)
-        return self._pack(transform(precision, self._mean), halved)
+        precision = _hermitian_inverse(self._cov)
+        return self._pack_natural(transform(precision, self._mean), precision)
 
     def _statistic(self, x: Array) -> Array:
         x = self._vectors(x)
@@ -147,6 +147,13 @@ class _Gaussian(ExponentialFamily):
         of_mean = transform(self._cov, of_linear - transform(of_precision, self._mean))
         cross = _outer(of_mean, self._mean)
         return self._pack(of_mean, self._cov @ of_precision @ self._cov - cross - cross.mT.conj())
+
+    def _fisher_solve(self, w: Array) -> Array:
+        (of_mean, of_negated), precision = self._unpack(w), _hermitian_inverse(self._cov)
+        cross = _outer(of_mean, self._mean)
+        of_precision = precision @ (of_negated + cross + cross.mT.conj()) @ precision
+        of_linear = transform(of_precision, self._mean) + transform(precision, of_mean)
+        return self._pack_natural(of_linear, of_precision)
 
     @classmethod
     def _order_of(cls, dim: int) -> int:
@@ -179,6 +186,10 @@ class _Gaussian(ExponentialFamily):
             above = packed[..., middle + dim :]
             matrix.imag[..., *_upper(dim, 1)], matrix.mT.imag[..., *_upper(dim, 1)] = above, -above
         return vector, matrix
+
+    @classmethod
+    def _pack_natural(cls, linear: Array, precision: Array) -> Array:
+        return cls._PARTS * cls._pack(linear, precision * (1 - np.eye(linear.shape[-1]) / 2))
 
     @classmethod
     def _unpack_natural(cls, theta: Array) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import Context, Decimal, localcontext
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from divergia.distributions.sums import row_squares
 _FAR_TAIL = 1e100
 # A tail or a quantile takes about this many times as long as a density.
 _SPECIAL_COST = 32
-# Soon after this, the binomial coefficients in a moment overflow.
+# A moment has half as many terms as its order, and their coefficients grow with it.
 _HIGHEST_ORDER = 1000
 
 
@@ -150,15 +151,16 @@ class QGaussian(Distribution):
         if order >= self.df and order % 2 == 0:
             return np.full(self.event_shape, np.inf)[()]
         self._require_moment(order, f"moment of order {order}")
-        total, central = self.loc**order, 1.0
-        for k in range(1, order // 2 + 1):
-            central = central * (2 * k - 1) * self._inflation(k) * self.scale**2
-            total = total + math.comb(order, 2 * k) * central * self.loc ** (order - 2 * k)
-        return total
+        pairs = zip(self._form.centre.tolist(), self._form.matrix.diagonal().tolist(), strict=True)
+        moments = [self._moment(order, loc, square) for loc, square in pairs]
+        return np.array(moments).reshape(self.event_shape)[()]
 
     def marginal(self, axes: int | Sequence[int]) -> Self:
         """Return the law of these coordinates: a q-Gaussian whose q is nearer 1."""
-        chosen = np.asarray(axes)
+        try:
+            chosen = np.asarray(axes)
+        except ValueError:
+            raise ValueError(f"axes must be a list of integers, got {axes!r}") from None
         if (
             chosen.dtype.kind not in "iu"
             or chosen.ndim > 1
@@ -205,6 +207,16 @@ class QGaussian(Distribution):
     def _inflation(self, k: int) -> float:
         """Return the factor by which the moment of order 2 k outgrows a normal law's."""
         return 1 / (1 + (1 - self.q) * (self.dim / 2 + k)) if self.df > 2 * k else math.inf
+
+    def _moment(self, order: int, loc: float, square: float) -> float:
+        """Expand about the centre. A term's factors may overflow floats where the sum does not."""
+        with localcontext(Context()):
+            total, central = Decimal(0), Decimal(1)
+            for k in range(order // 2 + 1):
+                central *= (2 * k - 1) * Decimal(self._inflation(k)) * Decimal(square) if k else 1
+                rest = order - 2 * k
+                total += math.comb(order, rest) * central * (Decimal(loc) ** rest if rest else 1)
+        return float(total)
 
     def _require_moment(self, order: int, name: str) -> None:
         if self.df <= order:
