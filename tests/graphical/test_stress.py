@@ -62,6 +62,27 @@ def test_viterbi(q):
     each_argument(call, check)
 
 
+@pytest.mark.parametrize("offset", [1e17, -1e30])
+def test_moves_that_all_score_hugely_do_not_hide_the_states(offset):
+    flat = np.full((3, 3), offset)
+    for moves, total in [(flat, 2 * offset), (np.stack([0 * flat, flat]), offset)]:
+        path, score = viterbi(UNARY, moves)
+        assert_array_equal(path, UNARY.argmax(1))
+        assert score == pytest.approx(total)
+
+
+def test_a_huge_move_that_no_path_takes_leaves_the_rest_exact():
+    unary, moves = UNARY.copy(), MOVES.copy()
+    unary[:, 0], moves[0, 0] = -np.inf, 1e30
+    path, score = viterbi(unary, moves)
+    assert score == energies(unary, moves).max() == energies(unary, moves)[tuple(path)]
+    chain, table = MarkovField.chain(unary, moves), energies(unary, moves)
+    for field in (chain, MarkovField(chain.scores)):
+        check_table(field.table(), table, 1)
+        check_table(field.marginal(0, 1, 2), table, 1)
+        check_table(field.prob(list(np.ndindex(3, 3, 3))).reshape(3, 3, 3), table, 1)
+
+
 def check_table(table, scores, q):
     assert_allclose(table.sum(), 1)
     gaps = (scores - scores.max()).astype(float)

@@ -8,12 +8,13 @@ import numpy as np
 
 from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.threads import map_blocks
+from divergia._core.validation import check_memory
 from divergia.graphical.chain_kernels import sum_product
 from divergia.graphical.decoding import best_paths
 from divergia.graphical.energy_kernels import chain_deficits, chain_energies
 from divergia.graphical.junction import ChainTree, JunctionTree
 from divergia.graphical.models import Model, finite_span
-from divergia.graphical.scores import Term, less_top
+from divergia.graphical.scores import COARSE_SCORE, Term
 
 
 class Chain(Model):
@@ -31,11 +32,25 @@ class Chain(Model):
 
     @cached_property
     def tree(self) -> JunctionTree:
-        return ChainTree(self.unary, self.pairwise, self.max_entries)
+        if (entries := self.sizes[0] + self._moves.size) > self.max_entries:
+            raise ValueError(
+                f"this query needs the chain's junction tree, whose {entries:,} table entries are "
+                f"more than max_entries = {self.max_entries:,}; raise max_entries"
+            )
+        check_memory(32.0 * entries, "the junction tree", "shorten the chain")
+        # Measured from the mode's, huge scores do not round the others away.
+        unary = self.unary - np.take_along_axis(self.unary, self.mode[:, None], 1)
+        return ChainTree(unary, self._moves - self._moves_along(self.mode))
 
     @cached_property
     def mode(self) -> Indices:
-        return best_paths(self.unary, less_top(self.pairwise, (1, 2)))[0]
+        path = best_paths(self.unary, self.pairwise)[0]
+        if ((sizes := abs(self.pairwise)) > COARSE_SCORE).any(where=sizes < math.inf):
+            taken = self._moves_along(path)
+            if abs(taken).max(initial=0.0) > COARSE_SCORE:
+                check_memory(8.0 * self._moves.size, "decoding", "shorten the chain")
+                return best_paths(self.unary, self._moves - taken)[0]
+        return path
 
     @cached_property
     def span(self) -> float:
@@ -89,6 +104,10 @@ class Chain(Model):
     def _moves(self) -> Floats:
         steps, n = self.unary.shape
         return np.broadcast_to(self.pairwise, (steps - 1, n, n))
+
+    def _moves_along(self, path: Indices) -> Floats:
+        """Return the score of each move of a path, shaped to broadcast against `_moves`."""
+        return self._moves[np.arange(len(path) - 1), path[:-1], path[1:]].reshape(-1, 1, 1)
 
     def _log_sum(self, beta: float) -> float:
         log_sum = sum_product(*self._arrays, self.mode, beta, 0.0, np.empty((0, 0)))

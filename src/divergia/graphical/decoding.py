@@ -11,7 +11,7 @@ from divergia._core.threads import map_blocks
 from divergia._core.validation import as_floats, as_number, check_memory
 from divergia.deformed import log_q
 from divergia.graphical.lanes import WIDTH
-from divergia.graphical.scores import chain_scores
+from divergia.graphical.scores import COARSE_SCORE, chain_scores
 from divergia.graphical.viterbi_kernel import decode
 
 # Where every factor**(1 - q) is below this, log_q has rounded away three digits or more.
@@ -53,8 +53,7 @@ def viterbi(unary: Array, pairwise: Array, *, q: float | None = None) -> tuple[I
         moves, move_shifts = _unsaturated(moves, pairwise, float(q))
         paths, scores = best_paths(nodes, moves)
         steps = nodes.shape[-2]
-        repeats = steps - 1 if moves.shape[-3] == 1 else 1
-        scores = np.asarray(scores + steps * node_shifts + repeats * move_shifts.sum(-1))
+        scores = np.asarray(scores + steps * node_shifts + _sum_over_moves(move_shifts, steps))
     if is_single_precision(unary) and is_single_precision(pairwise):
         with np.errstate(over="ignore"):
             return paths, scores.astype(np.float32)[()]
@@ -84,6 +83,18 @@ def _unsaturated(scores: Floats, given: Array, q: float) -> tuple[Floats, Floats
     return scores, np.asarray(log_q(scales[..., 0, 0], q))
 
 
+def _common_offsets(pairwise: Floats) -> Floats:
+    """Return any large score that all of a matrix's moves share, which would hide the states'."""
+    least = pairwise.min((-2, -1), where=pairwise > -math.inf, initial=math.inf)
+    offsets = np.minimum(np.maximum(least, 0.0), pairwise.max((-2, -1)))
+    return np.where((abs(offsets) > COARSE_SCORE) & np.isfinite(offsets), offsets, 0.0)
+
+
+def _sum_over_moves(shifts: Floats, steps: int) -> Array:
+    """Add up a constant for each move, or one that all of them share."""
+    return shifts.sum(-1) * (steps - 1 if shifts.shape[-1] == 1 else 1)
+
+
 def best_paths(unary: Floats, pairwise: Floats) -> tuple[Indices, Floats]:
     """Decode checked scores, of shapes (..., T, K) and (..., T - 1 or 1, K, K)."""
     steps, n = unary.shape[-2:]
@@ -97,6 +108,12 @@ def best_paths(unary: Floats, pairwise: Floats) -> tuple[Indices, Floats]:
         ) from None
     count = math.prod(batch)
     check_memory(8.0 * steps * (n + count), "decoding", "decode fewer or shorter chains")
+    if abs(pairwise[..., 0, 0]).max(initial=0.0) > COARSE_SCORE:
+        offsets = _common_offsets(pairwise)
+        if offsets.any():
+            with np.errstate(over="ignore"):
+                paths, scores = best_paths(unary, pairwise - offsets[..., None, None])
+                return paths, np.asarray(scores + _sum_over_moves(offsets, steps))
     sources = np.zeros((*batch, 2), np.intp)
     for k, shape in enumerate(leading):
         if shape:

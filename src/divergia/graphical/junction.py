@@ -12,7 +12,7 @@ from divergia._core.errors import InfeasibleError
 from divergia._core.threads import map_blocks
 from divergia._core.validation import check_memory
 from divergia.graphical.elimination import eliminate
-from divergia.graphical.scores import Term, less_top, spread
+from divergia.graphical.scores import COARSE_SCORE, Term, spread
 from divergia.graphical.tree_kernels import (
     DRAWS_AT_ONCE,
     Layout,
@@ -43,7 +43,9 @@ class JunctionTree:
             if term.scope:
                 c = self._holder(term.scope)
                 table = self.table(self.regrets, c).reshape(self.shapes[c])
-                table += less_top(spread(term, self.cliques[c]))
+                table += spread(term, self.cliques[c])
+        sums = abs(self.regrets)
+        self.is_coarse = bool(((sums > COARSE_SCORE) & (sums < math.inf)).any())
         self._find_regrets(any(not term.scope and term.table == -math.inf for term in terms))
 
     @cached_property
@@ -175,18 +177,12 @@ class JunctionTree:
 class ChainTree(JunctionTree):
     """The tree of a chain, built with no loop over its nodes: clique t decides t, given t - 1."""
 
-    def __init__(self, unary: Floats, moves: Floats, max_entries: int) -> None:
+    def __init__(self, unary: Floats, moves: Floats) -> None:
         steps, n = unary.shape
-        if (entries := n + (steps - 1) * n * n) > max_entries:
-            raise ValueError(
-                f"this query needs the chain's junction tree, whose {entries:,} table entries are "
-                f"more than max_entries = {max_entries:,}; raise max_entries"
-            )
-        check_memory(32.0 * entries, "the junction tree", "shorten the chain")
+        entries = n + (steps - 1) * n * n
         self.sizes, self.nodes = [n] * steps, np.arange(steps)
         self.shapes = [(n,), *[(n, n)] * (steps - 1)]
         self.regrets = np.empty(entries)
-        unary, moves = less_top(unary, 1), less_top(moves, (1, 2))
         self.regrets[:n] = unary[0]
         np.add(unary[1:, :, None], moves.mT, out=self.regrets[n:].reshape(-1, n, n))
         self.layout = Layout(

@@ -30,7 +30,8 @@ class Model:
 
     @cached_property
     def tree(self) -> JunctionTree:
-        return JunctionTree(self.sizes, self.terms, self.max_entries)
+        tree = JunctionTree(self.sizes, self.terms, self.max_entries)
+        return self._centred_tree(tree.best(1)[0][0]) if tree.is_coarse else tree
 
     @cached_property
     def mode(self) -> Indices:
@@ -117,7 +118,12 @@ class Model:
             return self.tree
         # One number that broadcasts, so a scope past the limit costs nothing to refuse.
         blank = Term(scope, np.zeros([1] * len(scope)))
-        return JunctionTree(self.sizes, [*self.terms, blank], self.max_entries)
+        return self._centred_tree(self.mode, blank)
+
+    def _centred_tree(self, mode: Indices, *others: Term) -> JunctionTree:
+        """Measure each table from its score at a mode, lest a huge one round the rest away."""
+        terms = [Term(scope, table - table[*mode[list(scope)]]) for scope, table in self.terms]
+        return JunctionTree(self.sizes, [*terms, *others], self.max_entries)
 
     def log_sums(self, betas: Floats) -> Floats:
         """Return log sum_x exp(beta (E(x) - max E)) for each beta."""

@@ -1,7 +1,6 @@
 """Users' tables as checked additive scores."""
 
 import math
-import sys
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +13,8 @@ from divergia.deformed import log_q
 Potentials: TypeAlias = Mapping[Any, Array] | Iterable[tuple[Any, Array]]
 # Sums of any number of such scores, and their differences, stay within the range of floats.
 LARGEST_SCORE = 1e290
+# In a sum, a score this far from 0 begins to round digits off ordinary ones.
+COARSE_SCORE = 1e4
 
 
 class Term(NamedTuple):
@@ -123,11 +124,6 @@ def read_potentials(
         table.flags.writeable = False
         terms.append(Term(tuple(index[node] for node in scope), table))
     return order, sizes, terms
-
-
-def less_top(scores: Floats, axes: int | tuple[int, ...] | None = None) -> Floats:
-    """Subtract the largest score, lest a huge one round the other tables away in a sum."""
-    return np.asarray(scores - scores.max(axes, keepdims=True, initial=-sys.float_info.max))
 
 
 def spread(term: Term, axes: tuple[int, ...]) -> Floats:
