@@ -3,10 +3,8 @@
 python examples/q_gaussians.py out/q_gaussians.png
 """
 
-import argparse
-from pathlib import Path
-
 import numpy as np
+from common import output_path
 
 from divergia.distributions import Normal, QGaussian, maximum_entropy
 from divergia.plot.style import MUTED, SERIES, new_figure, styled_axes
@@ -47,10 +45,7 @@ def draw_dice(ax) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("output", type=Path, help="the picture to write")
-    output = parser.parse_args().output
-
+    output = output_path(__doc__)
     figure = new_figure(11, 3.4, shown=False)
     panels = {
         "q-Gaussians of scale 1": draw_densities,
@@ -60,7 +55,6 @@ def main() -> None:
     for ax, (title, draw) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         draw(styled_axes(ax, title))
         ax.legend(frameon=False, fontsize=9, loc="upper left")
-    output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output, dpi=100)
     print(f"wrote {output}")
 
