@@ -87,13 +87,13 @@ def cases(function, make, plain, orders, sizes, *, peer="NumPy", note=""):
     ]
 
 
-NUMBERS, ROWS = (10, 1_500_000), (2, 20_000)
+NUMBERS, ROWS = (10, 1_000_000), (2, 20_000)
 SHORT_ROWS = partial(histograms, width=3)
 CASES = [
     *cases(dv.log_q, numbers, plain_log, (0.5, 0.8, 1), NUMBERS),
     *cases(dv.exp_q, arguments, plain_exp, (0.5, 1.3), NUMBERS),
-    *cases(dv.q_product, factors, plain_product, (0.8, 0.5), (2, 50_000)),
-    *cases(dv.q_quotient, pairs, plain_quotient, (0.8,), (10, 700_000)),
+    *cases(dv.q_product, factors, plain_product, (0.8, 0.5), (2, 40_000)),
+    *cases(dv.q_quotient, pairs, plain_quotient, (0.8,), (10, 400_000)),
     *cases(dv.tsallis_entropy, histograms, plain_tsallis, (0.4, 2), ROWS),
     *cases(dv.tsallis_entropy, histograms, plain_tsallis, (1,), ROWS, peer="SciPy"),
     *cases(dv.tsallis_entropy, SHORT_ROWS, plain_tsallis, (1.7,), (2, 300_000), note=", 3 bins"),

@@ -334,7 +334,7 @@ CASES = [
         "SciPy's minimize, one start",
         curved_fit,
         40,
-        50_000,
+        10_000,
         agree=no_less_likely,
     ),
     Case(

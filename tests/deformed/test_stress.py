@@ -11,7 +11,7 @@ from scipy import special
 
 import divergia as dv
 from divergia._core import threads
-from divergia.deformed import entropies, log_exp
+from divergia.deformed import entropies, log_exp, products
 
 GOOD = np.array([[1.0, 2, 3], [2, 1, 4]])
 SHARES = np.array([[0.125, 0.375, 0.5], [0.25, 0.0625, 0.6875]])
@@ -77,6 +77,11 @@ def test_log_and_exp_keep_their_digits_over_the_whole_range(q):
         check(x, dv.log_q(x, q))
         u = rng.normal(size=40) * np.logspace(-15, -1, 40) / max(1, abs(1 - q))
         agrees(lambda u: true_exp(u, q), rtol=5e-16)(u, dv.exp_q(u, q))
+
+
+def test_the_steepest_power():
+    expected = [-1e-300, -1e-300, 0, np.inf, np.inf]
+    assert_allclose(dv.log_q([0, 0.5, 1, 2, math.inf], -1e300), expected)
 
 
 @pytest.mark.parametrize("q", ORDERS)
@@ -157,12 +162,18 @@ def test_long_and_short_rows_on_any_number_of_threads(shape, monkeypatch):
 @pytest.mark.parametrize("remote", [False, True])
 @pytest.mark.parametrize("q", [0.3, 1, 2.5])
 def test_tensors_agree_with_arrays_and_have_every_derivative(q, remote, monkeypatch):
-    for module in (entropies, log_exp):
+    for module in (entropies, log_exp, products):
         monkeypatch.setattr(module, "is_remote", lambda x: remote and torch.is_tensor(x))
     x = torch.tensor(SHARES, requires_grad=True)
     for function in FUNCTIONS:
         assert_allclose(function(x, q).detach(), function(SHARES, q), rtol=1e-13)
-    for function in (dv.log_q, dv.exp_q, dv.tsallis_entropy):
+    for function in (
+        dv.log_q,
+        dv.exp_q,
+        dv.tsallis_entropy,
+        lambda x, q: dv.q_product(x + 0.7, q, axis=0),
+        lambda x, q: dv.q_quotient(x + 0.5, x[0] + 0.7, q),
+    ):
 
         def call(x, function=function):
             return function(x.softmax(-1), q)

@@ -94,5 +94,5 @@ def _any_power(x: float, power: float, octaves: float, lost: float) -> tuple[Any
     first, second, inverse = _power_of_two(n >> 1), _power_of_two(n - (n >> 1)), 1 / power
     scale, half_way = first * second, scalar.where(in_range, 1 + excess, 1.0) * first
     near = (scale * excess + (scale - 1)) * inverse
-    far = half_way * inverse * second - inverse
+    far = half_way * inverse * scalar.where(size < 1300, second, math.inf) - inverse
     return half_way * second, scalar.where(scalar.abs(size) < 30, near, far)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from divergia._core.arrays import Array, is_tensor, namespace
+from divergia._core.arrays import Array, is_remote, is_tensor, namespace
 from divergia._core.validation import as_number, check_nonnegative, refuse_where
 from divergia.deformed import passes
 from divergia.deformed.log_exp import exp_q, log_q
-from divergia.deformed.operands import as_operand, as_rows, check_room, in_precision_of
+from divergia.deformed.operands import as_operand, as_rows, axis_back, check_room, in_precision_of
 
 
 def q_product(factors: Array, q: float, *, axis: int = -1) -> Array:
@@ -32,6 +32,14 @@ def q_product(factors: Array, q: float, *, axis: int = -1) -> Array:
     array = as_operand(factors, "factors")
     rows = as_rows(array, "factors", axis, may_be_empty=True)
     if is_tensor(array):
+        if _suits_kernels(array):
+            from divergia.deformed.autograd import with_slope
+
+            return with_slope(
+                rows,
+                lambda rows: q_product(axis_back(rows, axis), q, axis=axis),
+                lambda rows: _slopes(q_product(rows.double(), q), rows, q),
+            )
         _check_factors(array, "factors", q)
         return in_precision_of(_tensor_product(rows.double(), q), array)
     if rows.size == 0:
@@ -75,6 +83,17 @@ def q_quotient(x: Array, y: Array, q: float) -> Array:
         (part if is_tensor(part) else xp.asarray(part.copy(), device=device)).double()
         for part in (top, bottom)
     )
+    if q != 1 and _suits_kernels(top) and _suits_kernels(bottom):
+        from divergia.deformed.autograd import with_slope
+
+        def quotient(pairs: Array) -> Array:
+            return q_quotient(pairs[..., 0], pairs[..., 1], q)
+
+        def slopes(pairs: Array) -> Array:
+            return _slopes(quotient(pairs), pairs, q) * pairs.new_tensor([1.0, -1.0])
+
+        pairs = xp.stack(xp.broadcast_arrays(top, bottom)).movedim(0, -1)
+        return in_precision_of(with_slope(pairs, quotient, slopes), x, y)
     _check_quotient(top, bottom, q)
     top, bottom = xp.broadcast_arrays(top, bottom)
     return in_precision_of(_tensor_quotient(top, bottom, q), x, y)
@@ -93,6 +112,18 @@ def _check_quotient(x: Array, y: Array, q: float) -> None:
     if q >= 1:
         x, y = namespace(x).broadcast_arrays(x, y)
         refuse_where((x == 0) & (y == 0), y, "y", "must be positive where x is 0")
+
+
+def _suits_kernels(factors: Array) -> bool:
+    """Say whether a tensor is on the CPU, and has none of the zeros at which `_slopes` fails."""
+    return not is_remote(factors) and factors.numel() > 0 and bool(factors.detach().min() > 0)
+
+
+def _slopes(answers: Array, rows: Array, q: float) -> Array:
+    """Return (answer / factor)**q, and 0 where the answer is clipped."""
+    inside = ((answers > 0) & (answers < math.inf))[..., None]
+    logs = answers[..., None].where(inside, 1.0).log() - rows.double().log()
+    return (q * logs.where(inside, 0.0)).exp().where(inside, 0.0).to(rows.dtype)
 
 
 def _tensor_product(rows: Array, q: float) -> Array:

@@ -94,6 +94,16 @@ def _heights(gaps: Floats, count: int, scale: float, power: float, u: Floats, w:
 
 
 @loop
+def _plain_softmax(scores: Array, top: float, u: Floats, p: Array) -> None:
+    total = 0.0
+    for i in range(len(u)):
+        u[i] = scalar.exp(scores[i] - top)
+        total += u[i]
+    for i in range(len(u)):
+        p[i] = u[i] / total
+
+
+@loop
 def _keep_above(floor: float, gaps: Floats, places: Array, count: int) -> Any:
     kept = np.uint64(0)
     for i in range(count):
@@ -115,6 +125,9 @@ def _forward(start: int, stop: int, scores: Array, power: float, p: Array) -> bo
             p[row, i] = 0.0
         if faults or top == -math.inf:
             return False
+        if power == 0:
+            _plain_softmax(scores[row], top, u, p[row])
+            continue
         floor, kept = -1.0 / power if power > 0 else -math.inf, np.uint64(0)
         for i in range(n):
             places[kept] = i
@@ -129,9 +142,7 @@ def _forward(start: int, stop: int, scores: Array, power: float, p: Array) -> bo
             scale = sharpness(scalar, level, power)
             total, slope = _heights(gaps, count, scale, power, u, w)
             miss = math.log(total) - level
-            if power == 0:
-                level = miss
-            if power == 0 or abs(miss) <= TOLERANCE or high == low:
+            if abs(miss) <= TOLERANCE or high == low:
                 break
             low, high = (level, high) if miss > 0 else (low, level)
             if miss > 0 and power > 0:
