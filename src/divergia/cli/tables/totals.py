@@ -50,7 +50,7 @@ def _called_totals(labels: list[str]) -> set[int]:
 def _find_totals(values: Floats, labels: list[str], kind: str) -> tuple[list[int], list[int]]:
     """Return the rows that are surely totals, and those that may be."""
     called = _called_totals(labels)
-    sizes = values.sum(axis=1, dtype=np.float64, where=np.isfinite(values))
+    sizes: Any = values.sum(axis=1, dtype=np.float64, where=np.isfinite(values))
     found = []
 
     def adds_up(row: int, parts: Any) -> bool:
@@ -63,7 +63,9 @@ def _find_totals(values: Floats, labels: list[str], kind: str) -> tuple[list[int
         return bool(agree.sum() >= (3 if labels[row] else 1) and agree.mean() > 0.8)
 
     start, running = 0, 0.0
-    for row, size in enumerate(np.ravel(sizes).tolist()):
+    # Most tables have no row near the sum of all above it, and need no loop.
+    any_close = np.isclose(np.cumsum(sizes)[:-1], sizes[1:], _ROUNDING, 0).any()
+    for row, size in enumerate(sizes.tolist() if any_close else []):
         is_close = abs(size - running) <= _ROUNDING * abs(size) and row - start > (
             row not in called
         )

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from divergia.cli.tables.formats import SHEET_COLUMNS, SHEET_ROWS, connect
 from divergia.cli.tables.labels import as_inert, is_named
 
 _BLOCK_CELLS = 1 << 18
+_MAY_BE_FORMULA = re.compile(r"\x00[^\w]")
 _NEEDS_QUOTES = re.compile(r'[,;|\t"\r\n]')
 
 
@@ -39,17 +39,13 @@ def write_array(array: Any, path: Path) -> None:
 
 
 def _rows(
-    frame: Any, text: Callable[[str], Any], numbers: Callable[[Any], list[Any]]
+    frame: Any, texts: Callable[[list[str]], list[Any]], numbers: Callable[[Any], list[Any]]
 ) -> Iterator[Iterable[Sequence[Any]]]:
     """Yield the header and then blocks of rows, with their strings and numbers spelled."""
-
-    def texts(cells: Any) -> list[Any]:
-        return [*map(text, map(str, cells.tolist()))]
-
     labelled = is_named(frame.index)
     if is_named(frame.columns):
         corner = [frame.index.name or ""] * labelled
-        yield [[text(str(name)) for name in [*corner, *frame.columns]]]
+        yield [texts([*map(str, [*corner, *frame.columns])])]
     alike = frame.dtypes.nunique() == 1
     arrays = [frame.to_numpy()] if alike else [x.to_numpy()[:, None] for _, x in frame.items()]
     if labelled:
@@ -59,25 +55,30 @@ def _rows(
         spelled = []
         for array in arrays:
             flat, width = array[start : start + step].ravel(), array.shape[1]
-            cells = numbers(flat) if flat.dtype.kind in "biuf" else texts(flat)
+            cells = numbers(flat) if flat.dtype.kind in "biuf" else texts([*map(str, flat)])
             spelled += [cells[column::width] for column in range(width)]
         yield zip(*spelled, strict=True)
 
 
 def _write_text(frame: Any, path: Path, separator: str) -> None:
-    # Labels recur, as a row's does beside each of its neighbours.
-    @lru_cache(1 << 20)
-    def text(label: str) -> str:
-        label = label if label[:1].isalnum() else as_inert(label)
-        return '"' + label.replace('"', '""') + '"' if _NEEDS_QUOTES.search(label) else label
-
     words = frame.select_dtypes(exclude="number").to_numpy(object).ravel()
-    groups = [[frame.index.name], frame.index.tolist(), frame.columns.tolist(), words.tolist()]
+    axes = [axis.tolist() for axis in frame.axes if is_named(axis)]
+    groups = [[frame.index.name], *axes, words.tolist()]
     # Without a byte-order mark, Excel takes UTF-8 for the system's code page.
     plain = all("".join(map(str, group)).isascii() for group in groups)
     with path.open("w", encoding="utf-8" if plain else "utf-8-sig", newline="") as file:
-        for rows in _rows(frame, text, _digits):
+        for rows in _rows(frame, _fields, _digits):
             file.write("\n".join(map(separator.join, rows)) + "\n")
+
+
+def _fields(labels: list[str]) -> list[str]:
+    """Make labels inert, and quote them where need be. One look at them all finds most plain."""
+    text = "\0" + "\0".join(labels)
+    if _MAY_BE_FORMULA.search(text):
+        labels = [*map(as_inert, labels)]
+    if not _NEEDS_QUOTES.search(text):
+        return labels
+    return ['"' + x.replace('"', '""') + '"' if _NEEDS_QUOTES.search(x) else x for x in labels]
 
 
 def _digits(values: Any) -> list[str]:
@@ -110,7 +111,7 @@ def _write_workbook(frame: Any, path: Path) -> None:
         # A workbook has no infinity or NaN, and would show an empty cell.
         return [x if math.isfinite(x) else str(x) for x in values.tolist()]
 
-    for rows in _rows(frame, text, numbers):
+    for rows in _rows(frame, lambda labels: [*map(text, labels)], numbers):
         for row in rows:
             sheet.append(row)
     book.save(path)
