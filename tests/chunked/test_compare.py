@@ -5,6 +5,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from awkward import stress
 from clusters import killing_a_worker, oversized, worker_ids
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import kl_div
@@ -121,6 +122,8 @@ def test_centroids_on_a_cluster(client, name, side, on):
         ("jensen-shannon", ROWS, AffineSet([0, 1, 2, 3], 2)),
         ("renyi:3", SPARSE, None),
         ("renyi:3", ROWS, None),
+        ("renyi:1.001", ROWS, None),
+        ("renyi:3", ROWS * [1, 1, 1, 1e-150] / ROWS[:, :3].sum(1, keepdims=True), None),
         ("fisher-rao", SPARSE, None),
         ("fisher-rao", np.where(np.arange(60)[:, None] > 25, ROWS[0], ROWS), None),
         ("symmetrized:log-det", MATRICES, None),
@@ -192,3 +195,19 @@ def test_killing_a_worker_changes_nothing(client):
         expected = call()
         with killing_a_worker(client, after_tasks):
             assert_array_equal(call(), expected)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda X: dv.centroid(X, divergence="jeffreys"),
+        lambda X: dv.pairwise(X, divergence="kl"),
+        lambda X: dv.KL()(X, np.ones(3)),
+    ],
+)
+def test_awkward_chunks_give_what_memory_does(threads, call):
+    def in_chunks(X):
+        return call(da.from_array(X, chunks=2) if isinstance(X, np.ndarray) else X)
+
+    good = np.arange(1.0, 13).reshape(4, 3)
+    stress(in_chunks, good, lambda X, found: assert_allclose(found, call(X), 1e-12))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
+from scipy.special import softmax
 
 from divergia.divergences import Alpha, Curved, Renyi, as_divergence
 from divergia.geometry import AffineSet, Curve, NotUniqueWarning, averaging, centroid
@@ -193,3 +194,32 @@ def test_power_means_of_many_rows(name, order, scale, rng):
     X, weights = rng.random((30_000, 5)), rng.random(30_000)
     expected = np.average(X**order, 0, weights) ** (1 / order)
     assert_allclose(centroid(X * scale, weights, divergence=name), expected * scale, 1e-12)
+
+
+@pytest.mark.parametrize(("alpha", "side"), [(0.9, "left"), (0.995, "left"), (0.005, "right")])
+@pytest.mark.parametrize("seed", range(3))
+def test_renyi_centroids_of_points_with_little_overlap(alpha, side, seed):
+    X = np.random.default_rng(seed).dirichlet(np.full(4, 0.02), 25).round(2)
+    X /= X.sum(1, keepdims=True)
+    center, own = centroid(X, divergence=Renyi(alpha), side=side), min(alpha, 1 - alpha)
+    # The centroid is the mean of the points, each tilted towards it.
+    tilted = X**own * center ** (1 - own)
+    assert_allclose((tilted / tilted.sum(1, keepdims=True)).mean(0), center, atol=1e-11)
+
+
+def test_a_steep_renyi_centroid_hears_every_point():
+    # The far points' weights over their sums Z underflow beside the near one's.
+    X, renyi = np.array([[0.5, 0.5], [0.99, 0.01], [0.9, 0.1]]), Renyi(1500)
+    grid = np.linspace([0.5, 0.5], [0.99, 0.01], 2000)
+    least = renyi(X[:, None], grid).mean(0).min()
+    assert renyi(X, centroid(X, divergence=renyi)).mean() <= least + 1e-12
+    with pytest.raises(ValueError, match="alpha must be at most"):
+        centroid(X, divergence="renyi:1e7")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_minute_entries_of_a_left_renyi_centroid_settle_too(seed):
+    X = np.random.default_rng(seed).dirichlet(np.full(6, 0.05), 20) + 1e-60
+    center = centroid(X, divergence="renyi:4", side="left")
+    logs = 4 * np.log(center) - 3 * np.log(X)
+    assert_allclose(softmax(logs, axis=1).mean(0), center, rtol=1e-5)

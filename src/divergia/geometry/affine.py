@@ -88,7 +88,7 @@ def _by_multipliers(
     if not (isinstance(divergence, AlphaFamily | KL) and x.all()):
         return None
     frame, rows = RatioFrame(divergence, side, x), independent_rows(A, b)
-    found = solve_multipliers(frame, x, A[rows], b[rows])
+    found = solve_multipliers(frame, x, A[rows], b[rows], effort=15)
     # Near the end of the chart, as where an entry should be 0, the slopes lose the answer.
     if found.flat or not (found.point.all() and ((found.point / x) ** frame.order).min() > 1e-3):
         return None

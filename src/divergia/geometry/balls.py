@@ -23,7 +23,7 @@ from divergia.divergences.spd import MatrixDivergence
 from divergia.geometry.active_set import newton_shares
 from divergia.geometry.fixed_points import has_local_minima
 from divergia.geometry.frame import sided
-from divergia.geometry.inputs import as_sided, as_stack, cast_like, weighted_stack
+from divergia.geometry.inputs import as_sided, as_stack, cast_like, weighted_stack, without_doubling
 from divergia.geometry.mixtures import Mixtures, State, mixtures_of
 from divergia.geometry.sets import AffineSet, Region, as_affine, as_region
 
@@ -167,9 +167,7 @@ def _solve(
     points = as_stack(divergence, X, "X")
     unit, degree = _unit(divergence, points) if region is None else (0, 0.0)
     points = np.ldexp(points, -unit) if unit else points
-    solved, times = divergence, 1.0
-    while isinstance(solved, Symmetrized) and solved.base.symmetric:
-        solved, times = solved.base, 2 * times
+    solved, times = without_doubling(divergence)
     # An increasing function of a divergence has the same balls.
     linked = solved if isinstance(solved, Linked) and p == math.inf else None
     if linked and isinstance(region, AffineSet):

@@ -13,7 +13,6 @@ from divergia.divergences import (
     JensenShannon,
     Renyi,
     Stein,
-    Symmetrized,
 )
 from divergia.geometry.cost import Cost, Pull
 from divergia.geometry.fixed_points import (
@@ -21,7 +20,7 @@ from divergia.geometry.fixed_points import (
     jensen_shannon_centroid,
     renyi_centroid,
 )
-from divergia.geometry.inputs import as_sided, as_stack, cast_like, weighted_stack
+from divergia.geometry.inputs import as_sided, as_stack, cast_like, weighted_stack, without_doubling
 from divergia.geometry.projection import minimise
 from divergia.geometry.sample import Sample
 from divergia.geometry.sets import Curve, Region, as_region
@@ -75,10 +74,9 @@ def centroid(
 
 def find_centroid(divergence: Divergence, side: str, sample: Sample, region: Region) -> Array:
     """Do the work of `centroid`, unchecked."""
-    while isinstance(divergence, Symmetrized) and divergence.base.symmetric:
-        divergence = divergence.base
+    divergence, _ = without_doubling(divergence)
     if (rule := averaging(divergence, side=side, on=region)) is not None:
-        return rule.centroid(sample)
+        return rule.settle(sample.centroids(*rule.frames))
     if isinstance(divergence, FisherRao) and region == "simplex":
         return fisher_rao_centroid(sample)
     sample = sample.kept()

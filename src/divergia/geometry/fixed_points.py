@@ -2,23 +2,26 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from divergia._core.arrays import Array, Floats
-from divergia._core.errors import ConvergenceError
+from divergia._core.arrays import Array, Floats, Mask
+from divergia.deformed import box_cox, box_cox_inverse
 from divergia.divergences import Divergence, Renyi, SquaredEuclidean
 from divergia.geometry.frame import Frame, is_moderate, sided
 from divergia.geometry.inputs import weighted_stack
+from divergia.geometry.iteration import fixed_point
 from divergia.geometry.numerics import rising_root
 from divergia.geometry.projection import normalised
 from divergia.geometry.sample import Sample
 from divergia.geometry.softplus import softplus_means
 
-_MOST_STEPS = 20_000
 _LEAST_LOG = -700.0
+_NEAR_ZERO = 0.01
+# Steps shrink with the order, and past this one they would look like convergence.
+_STEEPEST = 1e6
 # Where minima may be local: the points that are tried as centres, and those searched from.
 _CANDIDATES, _RESTARTS = 32, 3
 
@@ -66,23 +69,29 @@ def jensen_shannon_centroid(sample: Sample, on_simplex: bool) -> Array:
 @np.errstate(all="ignore")
 def renyi_centroid(renyi: Renyi, side: str, sample: Sample) -> Array:
     """Repeat the Tsallis centroid, with each weight over its point's sum Z."""
+    if renyi.alpha > _STEEPEST:
+        raise ValueError(f"alpha must be at most {_STEEPEST:g} for a centroid, got {renyi.alpha:g}")
     frame = Frame(renyi.inner, side)
-    start = normalised(*sample.centroids(frame))
     own, other = renyi.inner.powers[:: 1 if side == "right" else -1]
+    # A power mean of a small positive order could underflow in bins that the answer fills.
+    start = normalised(sample.mean(_mean) if own > 0 else sample.centroids(frame)[0])
     live = start > 0
     powers = sample.map(partial(_powers, live, own)).kept()
 
     def target(center: Floats) -> Array:
-        # A root of an order near 0 would magnify the rounding of plain sums.
-        if abs(own) >= 0.05:
-            means = powers.mean(_over_sums, _powers(live, other, center))
-            if is_moderate(means[live]):
-                lead = means[live].max() if own > 0 else means[live].min()
-                return normalised(_powers(live, 1 / own, means / lead))
-        return normalised(sample.fold(_pull, partial(_merge_pulls, frame), renyi, frame, center)[0])
+        if abs(own) < _NEAR_ZERO:
+            # The root would magnify the rounding of plain sums of powers.
+            chart, _ = sample.fold(_pull_in_chart, _merge_pulls, renyi, side, center, own)
+            return np.where(live, box_cox_inverse(np, chart, own), -np.inf)
+        means = powers.mean(_over_sums, _powers(live, other, center))
+        if is_moderate(means[live]):
+            logs = np.log(means)
+        else:
+            logs = sample.fold(_over_sums_in_logs, _log_mean, live, own, other * np.log(center))
+        return np.where(live, logs / own, -np.inf)
 
     # Below order 1 the link is convex. The full step may then overshoot; this share cannot.
-    settle = partial(_fixed_point, target, safe=own if renyi.alpha < 1 else 1.0)
+    settle = partial(fixed_point, target, safe=own if renyi.alpha < 1 else 1.0)
     if not has_local_minima(renyi, side):
         return settle(start)
 
@@ -110,22 +119,40 @@ def _over_sums(powers: Floats, weights: Floats, center_powers: Floats) -> Array:
     return (weights / sums) @ powers if is_moderate(sums) else np.full(powers.shape[1], np.nan)
 
 
-def _pull(points: Floats, weights: Floats, renyi: Renyi, frame: Frame, center: Floats) -> Array:
-    """Take the same step in logarithms, where no power leaves the range of floats."""
-    values = sided(renyi, frame.side, points, center)
-    return _tilted(frame, points, weights, (1 - renyi.alpha) * values)
+def _over_sums_in_logs(
+    points: Floats, weights: Floats, live: Mask, order: float, center_logs: Floats
+) -> Array:
+    """Do as `_over_sums` does, for powers that leave the range of floats."""
+    from scipy.special import logsumexp
+
+    logs = np.where(live, order * np.log(points), -np.inf)
+    terms = np.where(logs > -np.inf, logs + center_logs, -np.inf)
+    return _log_mean(logs - logsumexp(terms, axis=1, keepdims=True), weights)
 
 
-def _merge_pulls(frame: Frame, runs: Sequence[Array], shares: Floats) -> Array:
+def _log_mean(logs: Array, weights: Floats) -> Array:
+    from scipy.special import logsumexp
+
+    return logsumexp(logs + np.log(weights)[:, None], axis=0)
+
+
+def _pull_in_chart(
+    points: Floats, weights: Floats, renyi: Renyi, side: str, center: Floats, order: float
+) -> Array:
+    logs = (1 - renyi.alpha) * sided(renyi, side, points, center) if order else 0 * weights
+    return _tilted(box_cox(np, np.log(points), order), weights, logs)
+
+
+def _merge_pulls(runs: Sequence[Array], shares: Floats) -> Array:
     means, logs = map(np.array, zip(*runs, strict=True))
-    return _tilted(frame, means, shares, logs)
+    return _tilted(means, shares, logs)
 
 
-def _tilted(frame: Frame, points: Floats, weights: Floats, logs: Floats) -> tuple[Floats, float]:
-    """Return the centroid under weights * exp(logs), and the logarithm of their total."""
+def _tilted(points: Floats, weights: Floats, logs: Floats) -> Array:
+    """Return the mean under weights * exp(logs), and the logarithm of their total."""
     peak = logs.max()
     pulls = weights * np.exp(np.where(logs == peak, 0.0, logs - peak))
-    return frame.mean(*weighted_stack(points, pulls)), peak + np.log(pulls.sum())
+    return _mean(*weighted_stack(points, pulls)), peak + np.log(pulls.sum())
 
 
 def _costs(points: Floats, weights: Floats, renyi: Renyi, side: str, centers: Floats) -> Floats:
@@ -140,11 +167,11 @@ def fisher_rao_centroid(sample: Sample) -> Array:
     def target(center: Floats) -> Array:
         mean, nearest, least = roots.fold(_towards, _merge_towards, np.sqrt(center))
         # The steps only creep up to a median that is one of the points, and would leave it again.
-        if (next(steps) % 8 == 0 or least < 1e-28) and _withstands(roots, nearest):
-            return nearest**2
-        return normalised(mean**2)
+        if (next(steps) % 8 == 7 or least < 1e-28) and _withstands(roots, nearest):
+            mean = nearest
+        return 2 * np.log(mean)
 
-    return _fixed_point(target, normalised(roots.mean(_mean) ** 2), safe=1.0)
+    return fixed_point(target, normalised(roots.mean(_mean) ** 2), safe=1.0)
 
 
 def _mean(points: Floats, weights: Floats) -> Array:
@@ -175,18 +202,3 @@ def _unit_pulls(roots: Floats, weights: Floats, root: Floats) -> tuple[Floats, f
     sines = np.sqrt(squares - (chords @ root) ** 2)
     apart = sines > 1e-15
     return np.where(apart, weights / sines, 0.0) @ chords, weights[~apart].sum()
-
-
-def _fixed_point(target_of: Callable[[Floats], Floats], center: Floats, safe: float) -> Array:
-    """Head for each target, by a share of the way that falls to `safe` if progress is slow."""
-    share, last = 1.0, np.inf
-    for _ in range(_MOST_STEPS):
-        target = target_of(center)
-        moved = abs(target - center).sum()
-        if moved < 1e-14 or last <= moved < 1e-11:
-            return target
-        if moved > 0.8 * last:
-            share = max(safe, share / 2)
-        center = target if share == 1 else normalised(target**share * center ** (1 - share))
-        last = moved
-    raise ConvergenceError(f"the centroid was still moving by {moved:.3g} a step", center)

@@ -6,7 +6,7 @@ import numpy as np
 
 from divergia._core.arrays import Array, Floats, is_single_precision, is_tensor, to_numpy
 from divergia._core.validation import as_floats, check_choice, check_nonnegative
-from divergia.divergences import Divergence, as_divergence
+from divergia.divergences import Divergence, Symmetrized, as_divergence
 from divergia.divergences.flat import SIDES
 from divergia.divergences.spd_domain import SPD
 
@@ -16,6 +16,14 @@ NO_WEIGHT = "weights must not all be 0"
 def as_sided(divergence: Divergence | str, side: str) -> Divergence:
     check_choice(side, "side", SIDES)
     return as_divergence(divergence)
+
+
+def without_doubling(divergence: Divergence) -> tuple[Divergence, float]:
+    """Undo the symmetrising of a symmetric divergence. Return it, and the factor that it gained."""
+    times = 1.0
+    while isinstance(divergence, Symmetrized) and divergence.base.symmetric:
+        divergence, times = divergence.base, 2 * times
+    return divergence, times
 
 
 def as_points(divergence: Divergence, points: Array, name: str) -> Floats:

@@ -12,8 +12,6 @@ from divergia.geometry.cost import Solution
 from divergia.geometry.frame import Frame
 from divergia.geometry.numerics import newton_step
 
-_MOST_STEPS = 150
-
 
 @dataclass(frozen=True, eq=False)
 class RatioFrame(Frame):
@@ -60,7 +58,7 @@ def independent_rows(A: Floats, b: Floats, errors: Floats | None = None) -> Indi
     lengths = abs(A).max(1, initial=0.0)
     lengths = np.where(lengths > 0, lengths, 1.0)
     rows, targets = A / lengths[:, None], b / lengths
-    triangle, order = qr(rows.T, mode="r", pivoting=True, check_finite=False)
+    _, triangle, order = qr(rows.T, mode="raw", pivoting=True, check_finite=False)
     pivots = abs(triangle.diagonal())
     rank = int((pivots > 1e-12 * pivots.max(initial=0.0)).sum())
     if rank < len(A):
@@ -103,11 +101,12 @@ def widest_support(A: Floats, b: Floats, allowed: Mask) -> Mask:
 
 
 @np.errstate(all="ignore")
-def solve_multipliers(frame: Frame, x: Floats, A: Floats, b: Floats) -> Solution:
+def solve_multipliers(frame: Frame, x: Floats, A: Floats, b: Floats, effort: int = 150) -> Solution:
     """Minimise frame.value(c, x) subject to A primal(c) = b, for independent rows.
 
     The answer has dual(c) = dual(x) + A' multipliers, wherever it is not on the boundary.
     `flat` in the result says that they are ill determined, as when the constraints force zeros.
+    `effort` bounds the steps, and the lengths tried in each.
     """
     from scipy.linalg.lapack import dpotrf
 
@@ -131,10 +130,10 @@ def solve_multipliers(frame: Frame, x: Floats, A: Floats, b: Floats) -> Solution
     error, previous, hessian = np.inf, np.inf, np.ones((1, 1))
     # Where entries may have either sign, one near 0 has the rounding of its neighbours.
     floor = 0.0 if frame.divergence.domain.name in ("cone", "simplex", "spd") else abs(u)
-    for n_iter in range(_MOST_STEPS + 1):
+    for n_iter in range(effort + 1):
         sizes = magnitudes @ (_entry_sizes(u.reshape(x.shape)) + floor) + abs(b)
         error = np.max(abs(residual) / np.where(sizes > 0, sizes, 1.0), initial=0.0)
-        if error < 1e-15 or previous / 2 < error < 1e-11 or n_iter == _MOST_STEPS:
+        if error < 1e-15 or previous / 2 < error < 1e-11 or n_iter == effort:
             break
         previous = error
         hessian = frame.soften(point, stack).reshape(A.shape) @ A.T
@@ -144,7 +143,7 @@ def solve_multipliers(frame: Frame, x: Floats, A: Floats, b: Floats) -> Solution
         change, rise = (step @ A).reshape(x.shape), step @ residual
         # Bracket a length at which the dual's slope along the step has mostly gone.
         low, high, length, best = 0.0, np.inf, 1.0, None
-        for _ in range(3 if error < 1e-11 else 120):
+        for _ in range(3 if error < 1e-11 else effort):
             trial = visit(slope + length * change)
             left = step @ trial[2] / rise
             if np.isfinite(left) and left >= -0.3:

@@ -10,11 +10,11 @@ import numpy as np
 from divergia._core.arrays import Array, Floats, Mask, is_single_precision
 from divergia._core.errors import ConvergenceError, InfeasibleError
 from divergia._core.validation import as_count, as_generator, as_number, check_memory
-from divergia.divergences import Divergence, DuallyFlat, Symmetrized
+from divergia.divergences import Divergence, DuallyFlat
 from divergia.divergences.simplex import Linked
 from divergia.geometry.cost import link_inverse
 from divergia.geometry.frame import Frame, opposite, sided
-from divergia.geometry.inputs import as_amounts, as_sided, as_stack, cast_like
+from divergia.geometry.inputs import as_amounts, as_sided, as_stack, cast_like, without_doubling
 from divergia.geometry.line import LEAST_BINS, chord
 from divergia.geometry.multipliers import independent_rows, solve_multipliers
 from divergia.geometry.multistart import Equations
@@ -121,9 +121,8 @@ def _intersect(given: Equations, tol: float) -> Intersection:
     """Choose a method. InfeasibleError means that the intersection is empty."""
     if not given.radii.all():
         return _only_at_a_center(given, tol)
-    divergence, radii, region, in_doubt = given.divergence, given.radii, given.region, False
-    while isinstance(divergence, Symmetrized) and divergence.base.symmetric:
-        divergence, radii = divergence.base, radii / 2
+    divergence, times = without_doubling(given.divergence)
+    radii, region, in_doubt = given.radii / times, given.region, False
     if isinstance(divergence, Linked):
         radii = link_inverse(divergence, radii)
         divergence = divergence.inner

@@ -20,7 +20,6 @@ from divergia.geometry.projection import (
     unsettled,
     warn_unless,
 )
-from divergia.geometry.sample import Sample
 from divergia.geometry.sets import Region, as_region
 
 
@@ -49,17 +48,13 @@ class Averaging:
         """Map averaged statistics to centroids."""
         parts = [means] if len(self.frames) == 1 else np.moveaxis(means, -1 - self._ndim, 0)
         pairs = zip(self.frames, parts, strict=True)
-        return self._settle([frame.from_primal(part) for frame, part in pairs])
-
-    def centroid(self, sample: Sample) -> Array:
-        """Do all three steps, in one pass and with no overflow."""
-        return self._settle(sample.centroids(*self.frames))
+        return self.settle([frame.from_primal(part) for frame, part in pairs])
 
     @property
     def _ndim(self) -> int:
         return self.frames[0].divergence.domain.ndim
 
-    def _settle(self, free: list[Floats]) -> Array:
+    def settle(self, free: list[Floats]) -> Array:
         """Go from the free centroid of each frame to the answer."""
         closed = self._closed_form(*free)
         if closed is not None:
