@@ -218,10 +218,10 @@ def face_descriptor(grey):
 
 
 CASES = [
-    fit("KL", 1, counts, 1500),
+    fit("KL", 1, counts, 1000),
     fit("squared error", 2, counts, 2500),
     fit("Itakura-Saito", 0, powers, 500),
-    fit("KL, sparse", 1, documents, 1500, ()),
+    fit("KL, sparse", 1, documents, 800, ()),
     Case(
         "NMF.fit, a fifth missing",
         gappy,

@@ -175,5 +175,5 @@ def _matrices(first: Array, C: Array, name: str) -> tuple[Floats, Floats]:
     shapes = matrix.shape, basis.shape
     if any(len(shape) != 2 or 0 in shape for shape in shapes) or shapes[0][1] != shapes[1][1]:
         raise ValueError(f"{name} and C must have shapes (n, m) and (k, m), got {shapes}")
-    check_factors(*matrix.shape, len(basis), "use fewer rows")
+    check_factors(len(matrix), matrix.shape[1], len(basis), "use fewer rows")
     return matrix, basis

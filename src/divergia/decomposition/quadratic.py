@@ -4,7 +4,7 @@ Each takes a point and the quadratic's gradient there, and moves both in place.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from divergia.decomposition.priors import RowPenalty, balance, prior_slope
 
 _MOST_PRIOR_ROUNDS = 30
 # Numba compiles a function once more for a literal 0.
-NONE = np.intp(0)
+NONE = cast(int, np.intp(0))
 
 
 class Quadratic(NamedTuple):
