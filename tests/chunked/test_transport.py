@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from divergia import ConvergenceError, InfeasibleError
 from divergia._core import chunks
 from divergia.transport import dense, distance, solve, solve_sample
+from divergia.transport.colour import palette
 
 RNG = np.random.default_rng(0)
 COST, REFERENCE = RNG.random((2, 23, 5, 7))
@@ -166,6 +167,7 @@ def test_bad_entries_are_refused_by_the_call_itself(client):
         (lambda: solve(cut(COST + 1j)), "cost must be an array of real numbers"),
         (lambda: solve(cut(COST)).sparse_plan, "would gather"),
         (lambda: solve(COST).apply(cut(B.T, 3)), "values is a Dask array"),
+        (lambda: palette(da.zeros((2, 2, 3), dtype=np.uint8)), "image is a Dask array"),
         (lambda: solve_sample(cut(COST), COST), "x is a Dask array"),
         (lambda: solve_sample(COST, COST, cut(A)), "a is a Dask array"),
         (lambda: solve_sample(COST, COST, reg=1, init=(cut(A), A)), "init is a Dask array"),

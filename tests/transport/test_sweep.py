@@ -25,7 +25,7 @@ def test_small_problems(first):
         assert_certified(seed, *hard_problem(seed))
 
 
-@pytest.mark.parametrize("seed", [3774, 4006])
+@pytest.mark.parametrize("seed", [3774, 4006, 4992])
 def test_problems_that_need_the_last_resort(seed):
     assert_certified(seed, *hard_problem(seed))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from divergia._core.arrays import Array, Floats, to_numpy
-from divergia._core.validation import as_count
+from divergia._core.validation import as_count, refuse_chunked
 from divergia.transport.clouds import cost_matrix
 from divergia.transport.dense import solve
 from divergia.transport.result import TransportResult
@@ -141,6 +141,7 @@ def recolour(image: Array, colours: Palette, moved: Floats) -> Pixels:
 
 
 def _as_pixels(image: Array, name: str) -> Pixels:
+    refuse_chunked(image, name)
     pixels = to_numpy(image)
     if pixels.dtype != np.uint8 or pixels.shape[2:] not in ((3,), (4,)) or pixels.size == 0:
         raise ValueError(

@@ -77,26 +77,19 @@ def _attempts(problem: Problem, max_iter: int, start: Start | None) -> Iterator[
             break
     for heavy in (True, False) if q < HEAVIEST else (False,):
         yield partial(_on_host, heavy=heavy, gentle=True), 3 * _PRIMAL_DUAL_STEPS, np.inf
+    yield partial(_on_host, heavy=False, gentle=True, stiff=True), 3 * _PRIMAL_DUAL_STEPS, np.inf
 
 
 def _on_host(
-    problem: Problem,
-    tol: float,
-    max_iter: int,
-    report: Report,
-    horizon: float,
-    heavy: bool,
-    gentle: bool = False,
+    problem: Problem, tol: float, max_iter: int, report: Report, horizon: float, **path: bool
 ) -> Solution:
     """Run the primal-dual method, whose passes are on the host only."""
     cost = problem.cost
     assert isinstance(cost, Stored)
     if not is_tensor(cost.array):
-        return solve_primal_dual(
-            problem, tol, max_iter, report, horizon, heavy=heavy, gentle=gentle
-        )
+        return solve_primal_dual(problem, tol, max_iter, report, horizon, **path)
     local = replace(problem, cost=Stored(to_numpy(cost.array), cost.shape[0]))
-    solution = solve_primal_dual(local, tol, max_iter, report, horizon, heavy=heavy, gentle=gentle)
+    solution = solve_primal_dual(local, tol, max_iter, report, horizon, **path)
     assert isinstance(solution.plan, Stored)
     plan = namespace(cost.array).asarray(solution.plan.array, device=cost.array.device)
     return replace(solution, plan=type(cost)(plan))

@@ -32,7 +32,7 @@ from divergia.transport.problem import Problem, reference_row
 _OFF_PATH = 0.1
 # The share of the potentials' size that stiffens every entry, and the share of a column's weight
 # that is grounded: as a rule, and as a last resort, when rounding has stalled the rule.
-_USUAL, _GENTLE = (1e-10, 1e-15), (1e-8, 1e-18)
+_USUAL, _STIFF = (1e-10, 1e-15), (1e-8, 1e-18)
 
 
 class LightTailed(Point):
@@ -40,9 +40,9 @@ class LightTailed(Point):
 
     caution = 100.0
 
-    def __init__(self, problem: Problem, span: Floats, gentle: bool) -> None:
+    def __init__(self, problem: Problem, span: Floats, stiff: bool) -> None:
         super().__init__(problem)
-        self.damping, self.grounded = _GENTLE if gentle else _USUAL
+        self.damping, self.grounded = _STIFF if stiff else _USUAL
         self.target = self.scale = span + problem.reg
         self.lifted = self.stepped = problem.reg
         self.masses, self.slack = (

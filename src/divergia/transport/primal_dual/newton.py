@@ -42,13 +42,14 @@ def solve_primal_dual(
     horizon: float,
     *,
     heavy: bool,
-    gentle: bool,
+    gentle: bool = False,
+    stiff: bool = False,
 ) -> Solution:
     """Solve a problem whose cost is stored, by the path for `heavy` tails or the general one."""
     # A problem that diverges shows as NaN in its own verdict, and must not alarm the others.
     with np.errstate(all="ignore"):
         span = problem.working_span(problem.extent.span, horizon)
-        point = HeavyTailed(problem, span) if heavy else LightTailed(problem, span, gentle)
+        point = HeavyTailed(problem, span) if heavy else LightTailed(problem, span, stiff)
         return _follow(point, tol, max_iter, report, _GENTLE_CENTRING if gentle else _CENTRING)
 
 
