@@ -110,8 +110,8 @@ def each(solver):
 def debiased(x, y, a, b):
     def value(x, y, a, b):
         cost = ot.dist(x, y)
-        found = sinkhorn(cost, a, b, 0.1)
-        return np.vdot(found, cost + 0.1 * np.log(found / np.outer(a, b)))
+        found = sinkhorn(cost, a, b, 0.3)
+        return np.vdot(found, cost + 0.3 * np.log(found / np.outer(a, b)))
 
     return value(x, y, a, b) - (value(x, x, a, a) + value(y, y, b, b)) / 2
 
@@ -175,7 +175,7 @@ CASES = [
         linear,
         "POT emd in a loop",
         each(emd),
-        40,
+        150,
         tiny=2,
     ),
     case(
@@ -184,7 +184,7 @@ CASES = [
         partial(linear, reg=REG),
         "POT sinkhorn in a loop",
         each(sinkhorn),
-        40,
+        25,
         tiny=2,
     ),
     case(
@@ -232,7 +232,7 @@ CASES = [
     case(
         "sinkhorn_divergence",
         clouds,
-        partial(transport.sinkhorn_divergence, reg=0.1),
+        partial(transport.sinkhorn_divergence, reg=0.3),
         "POT sinkhorn, three times",
         debiased,
         300_000,
