@@ -80,9 +80,9 @@ class Clusterer(
         count, n_init = as_count(self.n_clusters, "n_clusters"), as_count(self.n_init, "n_init")
         random, stack = as_generator(self.random_state), self._training_points(X)
         data, start = Dataset.of(self._comparison, stack, sample_weight), self._given_centers()
-        if data.stack.count < count:
+        if data.stack.n_rows < count:
             raise ValueError(
-                f"n_clusters is {count}, but X has only n_samples={data.stack.count} rows with "
+                f"n_clusters is {count}, but X has only n_samples={data.stack.n_rows} rows with "
                 "weight"
             )
         size = count * math.prod(stack.point_shape)

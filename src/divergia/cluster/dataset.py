@@ -34,7 +34,7 @@ class Dataset:
         """Check the weights, and leave out the rows that have none."""
         shares, exponent, counts = weigh(stack.chunks, sample_weight)
         kept = None
-        if sum(counts) < stack.count:
+        if sum(counts) < stack.n_rows:
             kept = shares.map(np.greater, 0.0), counts
             stack = stack._replace(chunks=selection(stack.chunks, *kept))
             shares = selection(shares, *kept)
@@ -57,7 +57,7 @@ class Dataset:
     @cached_property
     def sample(self) -> Points:
         """A few evenly spaced points, which do not depend on where the chunks end."""
-        points, step = self.points, sample_step(self.stack.count)
+        points, step = self.points, sample_step(self.stack.n_rows)
         firsts = [slice(-start % step, None, step) for start in points.bounds[:-1]]
         met = [k for k, size in enumerate(np.diff(points.bounds)) if firsts[k].start < size]
         return points.map(_copy_of, points.each(firsts)).only(met).reduce(np.concatenate)
@@ -65,7 +65,7 @@ class Dataset:
     @cached_property
     def rows(self) -> Chunks:
         """`Rows` that share one packer, so that their estimates do not depend on the chunks."""
-        packer = screening_packer(self.comparison, self.sample, self.stack.count)
+        packer = screening_packer(self.comparison, self.sample, self.stack.n_rows)
         rows = self.points.map(Rows, self.comparison, packer)
         return rows.keep() if self.stack.has_room() else rows
 

@@ -38,7 +38,7 @@ class Lottery:
         self._sorted = data.points.map(_sort, np.random.default_rng(0).random(size) / size).keep()
         self._marks = np.array([-math.inf, math.inf])
         if len(self._sorted.parts) > 1:
-            marks = self._sorted.map(_spaced_keys, math.isqrt(data.stack.count)).collect()
+            marks = self._sorted.map(_spaced_keys, math.isqrt(data.stack.n_rows)).collect()
             self._marks = np.unique(np.concatenate([self._marks, *marks]))
 
     def draw(self, odds: Chunks, count: int) -> Draw:

@@ -29,7 +29,7 @@ class _Searcher(DivergenceEstimator):
     def _fit(self, stack: Stack, codes: Chunks | None = None) -> Self:
         as_count(self.n_neighbors, "n_neighbors")
         self._index = Shards(self._comparison, stack, self.algorithm, codes)
-        self.n_samples_fit_, self.algorithm_ = stack.count, self._index.algorithm
+        self.n_samples_fit_, self.algorithm_ = stack.n_rows, self._index.algorithm
         return self
 
     def _queries(self, X: Any) -> Stack | None:

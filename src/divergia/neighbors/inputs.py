@@ -34,12 +34,12 @@ class Stack(NamedTuple):
     dtype: Any
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def n_rows(self) -> int:
         return self.chunks.bounds[-1]
 
     def has_room(self) -> bool:
         """Say whether the points may be kept between passes, with an index of them."""
-        return self.chunks.has_room(_KEPT_BYTES * self.count * math.prod(self.point_shape))
+        return self.chunks.has_room(_KEPT_BYTES * self.n_rows * math.prod(self.point_shape))
 
 
 class DivergenceEstimator(BaseEstimator):  # type: ignore[misc]
