@@ -61,6 +61,7 @@ def assert_same_fit(found, expected):
         (X, WEIGHTS, {"side": "left", "init": "random"}),
         (X.astype("f4"), None, {"divergence": "jeffreys"}),
         (COUNTS, WEIGHTS, {}),
+        (COUNTS, None, {"divergence": "squared-euclidean"}),
         (COUNTS, None, {"divergence": "hellinger", "init": np.ones((3, 5))}),
         (X[:120], None, {"divergence": "jensen-shannon", "tol": 0.05}),
         (X[:, :4, None] * X[:, None, :4] + np.eye(4) / 9, None, {"divergence": "log-det"}),

@@ -121,6 +121,15 @@ def test_uncovered_mass_ranks_before_the_finite_part(store):
         assert model.predict(store(np.tile(rows, (copies, 1)))).tolist() == [2, 1, 0] * copies
 
 
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_an_exact_tie_goes_to_the_first_centre(store):
+    rows = np.pad(
+        np.random.default_rng(0).poisson(3, (9000, 3))[:, [0, 0, 1, 2]], ((0, 0), (0, 40))
+    )
+    centers = np.pad([[2.0, 7, 3, 5], [7, 2, 3, 5]], ((0, 0), (0, 40)))
+    assert not KMeans(2, init=centers).fit(centers).predict(store(rows)).any()
+
+
 def test_seeds_follow_the_divergence():
     # The third row is next to the first in Euclidean terms, and far from it under KL.
     rows = np.repeat([[1, 1e-200], [1.01, 1e-200], [1, 1e-3]], [50, 50, 1], axis=0)

@@ -25,8 +25,10 @@ T = TypeVar("T")
 
 # Fewer rows than this are not worth packing.
 _FEWEST_SCREENED = 256
-# Masses that differ by less than this share differ only by rounding.
+# Masses, or sums over sparse rows, that differ by less than this share differ only by rounding.
 _TIED = 1 + 1e-9
+# The same for a dense block. Counts often tie exactly, and how a block rounds depends on its rows.
+_TIED_DENSE = 1 + 2e-12
 
 
 def screening_packer(comparison: Comparison, sample: Points, count: int) -> Packer | None:
@@ -151,7 +153,7 @@ class Rows:
     def _nearest_exactly(self, part: Any, centers: Floats) -> tuple[Indices, Floats]:
         """The part is a slice or, for dense rows, may be a list of them."""
         values = self._block(part, centers, rough_link=True)
-        labels, least = values.argmin(axis=0), values.min(axis=0)
+        labels, least = _first_least(values, _TIED if is_sparse(self.X) else _TIED_DENSE)
         lost = np.flatnonzero(least == math.inf)
         if len(lost) and self.comparison.termwise is not None:
             rows = lost + part.start if isinstance(part, slice) else part[lost]
@@ -161,5 +163,11 @@ class Rows:
             if tied.any():
                 split = InvertedIndex(self.comparison, self.X[rows[tied]]).split(centers)
                 contending = split.uncovered <= _TIED * split.uncovered.min(axis=0)
-                labels[lost[tied]] = np.where(contending, split.finite, math.inf).argmin(axis=0)
+                finite = np.where(contending, split.finite, math.inf)
+                labels[lost[tied]] = _first_least(finite, _TIED)[0]
         return labels, least
+
+
+def _first_least(values: Floats, tied: float) -> tuple[Indices, Floats]:
+    least = values.min(axis=0)
+    return (values / tied <= least).argmax(axis=0), least

@@ -100,9 +100,9 @@ class Packer:
             chunk = dense(points[part if order is None else order[part]])
             lifted, first = self.lift.of(chunk, argument, relative), part.start // members
             weights = lifted.weights * (scale if is_row else -scale)
-            operands: Any = (*lifted[:2], read_only(lifted.chart), lifted.origin, weights, scale)
+            parts = lifted.offsets, lifted.sizes, read_only(lifted.chart), lifted.origin, weights
             room = np.empty((members, SQUARE * math.ceil(self.depth / SQUARE)), np.float32)
-            _fill(*operands, self.lift.blur, first, room, panels.entries, panels.slack)
+            _fill(*parts, scale, self.lift.blur, first, room, panels.entries, panels.slack)
             if lifted.empty is not None:
                 _mark(lifted.empty, first, panels.empties)
             return lifted.empty is not None

@@ -80,8 +80,10 @@ class SparseProduct:
     def _mark_uncovered(self, queries: Points, products: Floats) -> None:
         starts, members, entries = self._columns
         shared, asked = np.zeros(products.shape), (queries.indptr, queries.indices)
-        operands: Any = (*(part.astype(np.intp) for part in asked), np.ones(queries.nnz))
-        _multiply(starts, members, np.ones(len(entries)), *operands, shared)
+        starts_and_bins = (part.astype(np.intp) for part in asked)
+        rows = starts, members, np.ones(len(entries))
+        operands: Any = (*rows, *starts_and_bins, np.ones(queries.nnz), shared)
+        _multiply(*operands)
         products[shared < self._counts] = -math.inf
 
 

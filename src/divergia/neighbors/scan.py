@@ -40,7 +40,7 @@ class Scan:
             self._n_lone += 1
             if self._n_lone > _LONE_QUERIES and not len(self._coarse.notes):
                 self._coarse = coarsened(entries)
-        operands: Any = (entries, *self._coarse, tiles.entries, *packer.marks(self._panels, tiles))
+        operands = entries, *self._coarse, tiles.entries, *packer.marks(self._panels, tiles)
 
         def scan(start: int, stop: int) -> Shortlist:
             found = Shortlist.blank(limits, length)
