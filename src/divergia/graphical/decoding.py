@@ -83,6 +83,11 @@ def _unsaturated(scores: Floats, given: Array, q: float) -> tuple[Floats, Floats
     return scores, np.asarray(log_q(scales[..., 0, 0], q))
 
 
+def _largest(values: Floats) -> float:
+    """On one number, NumPy's reduction would take a fifth of a short chain's time."""
+    return float(values.item() if values.size == 1 else values.max(initial=0.0))
+
+
 def _common_offsets(pairwise: Floats) -> Floats:
     """Return any large score that all of a matrix's moves share, which would hide the states'."""
     least = pairwise.min((-2, -1), where=pairwise > -math.inf, initial=math.inf)
@@ -108,7 +113,8 @@ def best_paths(unary: Floats, pairwise: Floats) -> tuple[Indices, Floats]:
         ) from None
     count = math.prod(batch)
     check_memory(8.0 * steps * (n + count), "decoding", "decode fewer or shorter chains")
-    if abs(pairwise[..., 0, 0]).max(initial=0.0) > COARSE_SCORE:
+    # A score that a whole matrix shares shows in its first entry.
+    if _largest(abs(pairwise[..., 0, 0])) > COARSE_SCORE:
         offsets = _common_offsets(pairwise)
         if offsets.any():
             with np.errstate(over="ignore"):
@@ -129,7 +135,7 @@ def best_paths(unary: Floats, pairwise: Floats) -> tuple[Indices, Floats]:
         decode(start, stop, *tables, np.empty(steps * n + WIDTH), paths, scores)
 
     map_blocks(work, count, steps * (10 + n * (2 + n / 30)))
-    if math.isnan(scores.max(initial=0.0)):
+    if math.isnan(_largest(scores)):
         place = np.argwhere(np.isnan(scores).reshape(batch))[0].tolist()
         raise InfeasibleError(f"every path is forbidden{f' in chain {place}' if place else ''}")
     return paths.reshape(*batch, steps), scores.reshape(batch)
