@@ -86,6 +86,19 @@ def test_a_target_for_each_row():
         assert_same(NMF(prior_W=Prior(0.5, 1, given), **BRIEF).fit_transform(cut(COUNTS)), codes)
 
 
+def test_wide_data_pass_the_same_plateaus():
+    model = NMF(2, divergence="itakura-saito", tol=1e-2, random_state=0)
+    assert_fits_alike(model, POSITIVE * np.logspace(-6, 6, 60)[:, None], tol=1e-5)
+
+
+def test_a_warning_counts_rows_in_the_whole_array():
+    X = COUNTS.copy()
+    X[40] = np.nan
+    codes = NMF.from_components(POSITIVE[:2]).transform(cut(X))
+    with pytest.warns(UserWarning, match="first is row 40"):
+        assert not codes.compute()[40].any()
+
+
 def of_unknown_size(X):
     padded = da.from_array(np.concatenate([X, -1 - X]), chunks=25)
     return padded[padded.reshape(120, -1)[:, 0] >= 0]
