@@ -139,7 +139,7 @@ def test_refusals():
 
 
 def test_k_means_outlives_a_worker(client):
-    lazy, options = chunked(X), {"n_init": 2, "tol": 1e-2, "random_state": 0}
+    lazy, options = chunked(X), {"n_init": 2, "tol": 0.05, "random_state": 0}
     with killing_a_worker(client, after_tasks=120):
         found = KMeans(3, **options).fit(lazy, sample_weight=WEIGHTS + 1)
     expected = KMeans(3, **options).fit(X, sample_weight=WEIGHTS + 1)
