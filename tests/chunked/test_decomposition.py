@@ -164,8 +164,11 @@ def test_a_cluster_gives_the_same_answers(client, name):
     assert sparsity(cut(codes)) == pytest.approx(sparsity(codes))
     if isinstance(model, DictionaryLearning):
         assert twin.sparsity_ == pytest.approx(model.sparsity_)
-        for chunked, whole in zip(model.encode(cut(X)), model.encode(X), strict=True):
-            assert_same(chunked, whole)
+        chunked, whole = model.encode(cut(X)), model.encode(X)
+        for field in ("codes", "losses", "slopes"):
+            assert_same(getattr(chunked, field), getattr(whole, field))
+        # A gap is the slope that was left on stopping, so it has the precision of the slopes.
+        assert_allclose(chunked.gaps.compute(), whole.gaps, atol=1e-7 * abs(whole.slopes).max())
 
 
 @pytest.mark.parametrize("name", ["nmf", "histograms", "matrices"])
