@@ -215,3 +215,20 @@ def test_frames_against_scipy_at_every_length_of_step(size):
         assert_allclose(rotations.retract(x, step), polar(x + step)[0], atol=1e-14)
     expected = np.linalg.norm(subspace_angles(x[:, :2], y[:, :2]))
     assert_allclose(planes.dist(x[:, :2], y[:, :2]), expected, rtol=1e-11, atol=1e-15)
+
+
+@pytest.mark.parametrize("space", [m.Stiefel(6, 3), m.Stiefel(4, 4), m.Grassmann(6, 3)], ids=repr)
+def test_frames_follow_a_tangent_saved_with_four_digits(space):
+    x = space.random_point(20, random_state=0)
+    v = space.random_tangent(x, random_state=1)
+    end = space.exp(x, v.round(4))
+    assert_allclose(end, space.exp(x, v), atol=2e-4)
+    assert_allclose(end.mT @ end - np.eye(space.shape[1]), 0, atol=1e-14)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(np.float64, 1e5), (np.float32, 1e3)])
+def test_a_long_stiefel_geodesic_loses_digits_only_in_proportion(dtype, length):
+    # The first column turns in a plane that the second is no part of.
+    x, v, expected = np.eye(3, 2, dtype=dtype), np.zeros((3, 2), dtype), np.eye(3, 2)
+    v[2, 0], expected[:, 0] = length, (np.cos(length), 0, np.sin(length))
+    assert_allclose(m.Stiefel(3, 2).exp(x, v), expected, atol=4 * length * np.finfo(dtype).eps)

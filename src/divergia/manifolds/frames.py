@@ -79,12 +79,14 @@ class Stiefel(_Orthonormal, Integrated):
 
     def _exp(self, xp: Namespace, x: Array, v: Array) -> Array:
         # Edelman, Arias and Smith 1998.
-        x, v = xp.broadcast_arrays(x, v)
-        spin = x.mT @ v
-        top = xp.concat([spin, -v.mT @ v], axis=-1)
-        bottom = xp.concat([identity_like(xp, x) + 0 * spin, spin], axis=-1)
+        x, v = xp.broadcast_arrays(x, self._project(xp, x, v))
+        # Blocks of sizes |v|^2 and 1 would double the squarings, and square their loss of digits.
+        unit = xp.sqrt(1 + xp.sum(detached(v) ** 2, axis=(-2, -1), keepdims=True) / self.shape[1])
+        spin, way = x.mT @ v, v / unit
+        top = xp.concat([spin, -v.mT @ way], axis=-1)
+        bottom = xp.concat([unit * identity_like(xp, x), spin], axis=-1)
         flow = matrix_exp(xp, xp.concat([top, bottom], axis=-2))[..., : self.shape[1]]
-        return xp.concat([x, v], axis=-1) @ flow @ matrix_exp(xp, -spin)
+        return _polished(xp, xp.concat([x, way], axis=-1) @ flow @ matrix_exp(xp, -spin))
 
     def _shoot(self, x: Floats, y: Floats) -> Array:
         n, p = self.shape
@@ -123,9 +125,10 @@ class Grassmann(_Orthonormal):
         return lambda d2f_v, v: self._project(xp, x, d2f_v - v @ multipliers)
 
     def _exp(self, xp: Namespace, x: Array, v: Array) -> Array:
+        v = self._project(xp, x, v)
         angles = Spectrum(xp, v.mT @ v, unit=1)
         cosine = angles.apply(lambda z: cos_root(xp, z))
-        return x @ cosine + v @ angles.apply(lambda z: sin_ratio(xp, z))
+        return _polished(xp, x @ cosine + v @ angles.apply(lambda z: sin_ratio(xp, z)))
 
     def _log(self, xp: Namespace, x: Array, y: Array) -> Array:
         e = y @ _alignment(xp, x, y) - x
@@ -165,8 +168,13 @@ def _polar(xp: Namespace, x: Array) -> Array:
     else:
         # After a short step, four terms of the inverse root are good to 3e-9.
         rough = x @ (identity - e / 2 + e @ e @ (3 / 8 * identity - 5 / 16 * e))
-    # One Newton step squares that error, or restores the orthogonality that squaring x lost.
-    return rough @ (1.5 * identity - 0.5 * (rough.mT @ rough))
+    # Polishing removes that error, or restores the orthogonality that squaring x lost.
+    return _polished(xp, rough)
+
+
+def _polished(xp: Namespace, rough: Array) -> Array:
+    """Square the error in nearly orthonormal columns, by one Newton step."""
+    return rough @ (1.5 * identity_like(xp, rough) - 0.5 * (rough.mT @ rough))
 
 
 def _alignment(xp: Namespace, x: Array, y: Array) -> Array:
