@@ -136,3 +136,20 @@ HUGE = np.broadcast_to(1.0, (10**12, 3))
 def test_bad_parameters(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("method", ["gradient-descent", "cg", "lbfgs"])
+@pytest.mark.parametrize("scale", [1e-135, 1e135])
+def test_line_searches_take_costs_of_extreme_scale(method, scale):
+    def search(scale):
+        bends = scale * np.array([1.0, 7, 30])
+        return minimize(
+            lambda x: bends @ (x - 2) ** 2 / 2,
+            START[1],
+            jac=lambda x: bends * (x - 2),
+            method=method,
+        )
+
+    assert_allclose(search(scale).x, 2, rtol=1e-5)
+    with pytest.raises(ValueError, match="rescale the cost"):
+        search(scale**1.1)

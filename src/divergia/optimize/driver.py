@@ -27,8 +27,9 @@ METHODS: dict[str, Callable[..., Iterator[Point]]] = {
 }
 # Steps that move the point by its rounding only, and set no record, before a search is stuck.
 _MOST_IDLE_STEPS = 10
-# The methods multiply squared gradients by curvatures, which must stay in the range of floats.
-_LEAST_SLOPE = 1e-100
+# Squared gradients must stay in the range of floats, and in other methods cubed ones too.
+_LEAST_SLOPES = dict.fromkeys(("gradient-descent", "cg", "lbfgs"), 1e-140)
+_LEAST_CUBED_SLOPE = 1e-100
 
 
 class Iterate(NamedTuple):
@@ -156,10 +157,11 @@ def solve(
     iterates = METHODS[method](problem, **options)
     idle, record, stuck, halted = 0, point.grad_norm, False, False
     last, calls_before = point, 0
-    if point.grad_norm > problem.target and not _LEAST_SLOPE < point.grad_norm < 1 / _LEAST_SLOPE:
+    least = _LEAST_SLOPES.get(method, _LEAST_CUBED_SLOPE)
+    if point.grad_norm > problem.target and not least < point.grad_norm < 1 / least:
         raise ValueError(
             f"the gradient at x0 has length {point.grad_norm:.3g}, and must lie between "
-            f"{_LEAST_SLOPE:g} and {1 / _LEAST_SLOPE:g}; rescale the cost or its unknowns"
+            f"{least:g} and {1 / least:g} for {method}; rescale the cost or its unknowns"
         )
     while point.grad_norm > problem.target and len(costs) <= max_iter and not (stuck or halted):
         last, calls_before = point, calls_before if idle else objective.nfev
