@@ -405,3 +405,9 @@ def test_a_random_state_seeds_draws():
 def test_what_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("rate", [1e-200, 1.0, 1e200])
+def test_a_gamma_density_at_zero_whatever_the_scale(rate):
+    found = dist.Gamma([0.5, 1.0, 2.0], rate).logpdf(0.0)
+    assert_allclose(found, [math.inf, math.log(rate), -math.inf], atol=1e-14)

@@ -139,7 +139,7 @@ def _gamma_log_kernels(
 def _gamma_log_kernel(x: float, shape: float, mean: float) -> Any:
     ratio = x / mean
     # A ratio beyond the range of floats is taken again, from arguments rescaled exactly.
-    tiny, vast = ratio < _TINY, ratio == math.inf
+    tiny, vast = (ratio < _TINY) & (x > 0), ratio == math.inf
     lift = scalar.where(tiny, 2.0**550, scalar.where(vast, 2.0**-550, 1.0))
     lifted = (x * lift) / (mean / lift)
     logs = scalar.log(lifted) + scalar.where(tiny, -1100, scalar.where(vast, 1100, 0.0)) * _LOG_2
