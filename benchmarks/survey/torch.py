@@ -14,12 +14,17 @@ from divergia.torch import (
     RiemannianSGD,
 )
 
-ONE = torch.tensor(1.0).double()
+ONE, RATE = torch.tensor(1.0).double(), 1e-5
 BALL, PEER_BALL = m.Stereographic(12), geoopt.Stereographic(-ONE)
 
 
 def near(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+
+
+def same_move(ours, theirs):
+    # Retractions differ at second order.
+    np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
 def steps(kind, space, peer_space, large, **options):
@@ -33,9 +38,10 @@ def steps(kind, space, peer_space, large, **options):
             optimizer.step()
             return first
 
-        first = None
+        first, start = None, parameter.detach().clone()
         step()
-        first = parameter.detach().clone()
+        # The points themselves move by less than the tolerance.
+        first = (parameter.detach() - start) / RATE
         return step
 
     def make(n, rng):
@@ -43,12 +49,12 @@ def steps(kind, space, peer_space, large, **options):
         grad = torch.tensor(rng.standard_normal(x.shape))
         ours, theirs = ManifoldParameter(x, space), geoopt.ManifoldParameter(x, manifold=peer_space)
         return [
-            stepper(one, maker([one], lr=1e-5, **options), grad)
+            stepper(one, maker([one], lr=RATE, **options), grad)
             for one, maker in ((ours, kind), (theirs, peer_kind))
         ]
 
     name = f"{kind.__name__} on {space!r}"
-    return Case(name, make, lambda a, _: a(), "geoopt", lambda _, b: b(), 3, large, near)
+    return Case(name, make, lambda a, _: a(), "geoopt", lambda _, b: b(), 3, large, same_move)
 
 
 def layer(kind, peer, formula, large):
