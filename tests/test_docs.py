@@ -40,6 +40,9 @@ def test_public_names_load_and_are_documented(name):
 
 def test_the_api_reference_is_current(tmp_path):
     # In a process of its own, since torch adds a method to each optimiser class once it is used.
-    subprocess.run([sys.executable, ROOT / "docs" / "make_api.py", tmp_path / "api.md"], check=True)
-    kept, fresh = ((x / "api.md").read_text(encoding="utf-8") for x in (ROOT / "docs", tmp_path))
-    assert kept.splitlines() == fresh.splitlines(), "run python docs/make_api.py"
+    subprocess.run([sys.executable, ROOT / "docs" / "make_api.py", tmp_path], check=True)
+    kept, fresh = (
+        {page.name: page.read_text(encoding="utf-8") for page in folder.iterdir()}
+        for folder in (ROOT / "docs" / "api", tmp_path)
+    )
+    assert kept == fresh, "run python docs/make_api.py"
