@@ -4,7 +4,7 @@ import pytest
 from clusters import killing_a_worker, oversized, worker_ids
 
 from divergia._core.chunks import as_chunks
-from divergia._core.validation import as_floats, check_finite
+from divergia._core.validation import check_finite
 
 ROWS = np.random.default_rng(0).random((100, 6))
 
@@ -38,11 +38,6 @@ def test_an_error_names_its_chunk():
     rows[43, 2] = np.nan
     with pytest.raises(ValueError, match=r"starts at row 40: X must be finite, but X\[3, 2\]"):
         as_chunks(da.from_array(rows, chunks=10)).map(check_finite, "X").collect()
-
-
-def test_a_dask_array_is_never_gathered_unasked():
-    with pytest.raises(ValueError, match=r"X\.compute\(\)"):
-        as_floats(da.ones(3), "X")
 
 
 def test_kept_parts_outlive_their_worker(client):

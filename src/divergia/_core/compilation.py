@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from llvmlite import ir
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.compiler_lock import global_compiler_lock
@@ -73,6 +74,13 @@ def loop(function: FunctionT) -> FunctionT:
 def instruction(function: Any) -> Any:
     """Declare a Numba intrinsic, whose calls have other arguments than its definition."""
     return intrinsic(function)
+
+
+def emit_splat(builder: Any, value: Any, width: int) -> Any:
+    """Emit, inside an `instruction`, a vector that repeats `value` in every lane."""
+    index = ir.IntType(32)
+    lone = builder.insert_element(ir.VectorType(value.type, width)(None), value, index(0))
+    return builder.shuffle_vector(lone, lone, ir.VectorType(index, width)(None))
 
 
 def _cached(function: FunctionT, dispatcher: Any) -> FunctionT:

@@ -21,8 +21,8 @@ _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2.0), 32)), -32)
 _LN2_LOW = -4.2009150726810846e-11
 _LOG2_E = 1 / math.log(2.0)
 # Adding this rounds to an integer, and leaves that integer in the low bits.
-_ROUNDER = 1.5 * 2.0**52
-_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+ROUNDER = 1.5 * 2.0**52
+SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _SMALLEST_NORMAL = 2.0**-1022
 _EXP_EVEN = tuple(1 / math.factorial(k) for k in range(2, 14, 2))
 _EXP_ODD = tuple(1 / math.factorial(k) for k in range(3, 15, 2))
@@ -38,7 +38,7 @@ def where(context: Any, condition: Any, chosen: Any, other: Any) -> Any:
 
 
 @instruction
-def _bits(context: Any, x: Any) -> Any:
+def to_bits(context: Any, x: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.bitcast(args[0], ir.IntType(64))
 
@@ -46,7 +46,7 @@ def _bits(context: Any, x: Any) -> Any:
 
 
 @instruction
-def _from_bits(context: Any, bits: Any) -> Any:
+def from_bits(context: Any, bits: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
         return builder.bitcast(args[0], ir.DoubleType())
 
@@ -113,29 +113,29 @@ def isfinite(x: float) -> bool:
 
 
 @formula
-def _reduce_exponent(x: float) -> tuple[int, float]:
+def reduce_exponent(x: float) -> tuple[int, float]:
     """Return k and e with exp(x) = 2**k (1 + e)."""
-    shifted = x * _LOG2_E + _ROUNDER
-    k = shifted - _ROUNDER
+    shifted = x * _LOG2_E + ROUNDER
+    k = shifted - ROUNDER
     r = (x - k * _LN2_HIGH) - k * _LN2_LOW
     # Even and odd powers form two short chains, which overlap in the pipeline.
     z, c, d = r * r, _EXP_EVEN, _EXP_ODD
     even = c[0] + z * (c[1] + z * (c[2] + z * (c[3] + z * (c[4] + z * c[5]))))
     odd = d[0] + z * (d[1] + z * (d[2] + z * (d[3] + z * (d[4] + z * d[5]))))
-    return _bits(shifted) - _bits(_ROUNDER), r + z * (even + r * odd)
+    return to_bits(shifted) - to_bits(ROUNDER), r + z * (even + r * odd)
 
 
 @formula
-def _power_of_two(k: int) -> Any:
-    return _from_bits((k + 1023) << 52)
+def power_of_two(k: int) -> Any:
+    return from_bits((k + 1023) << 52)
 
 
 @formula
 def exp(x: float) -> Any:
-    k, excess = _reduce_exponent(minimum(maximum(x, -746.0), 710.0))
+    k, excess = reduce_exponent(minimum(maximum(x, -746.0), 710.0))
     # Two factors reach the subnormals and infinity, which one exponent field cannot.
     half = k >> 1
-    return (1.0 + excess) * _power_of_two(half) * _power_of_two(k - half)
+    return (1.0 + excess) * power_of_two(half) * power_of_two(k - half)
 
 
 @formula
@@ -144,25 +144,25 @@ def exp_bounded(x: float) -> Any:
 
     It is cheaper than `exp`, and keeps slow subnormals out of the products that follow.
     """
-    k, excess = _reduce_exponent(minimum(x, 600.0))
-    scale = _power_of_two(k)
+    k, excess = reduce_exponent(minimum(x, 600.0))
+    scale = power_of_two(k)
     return where(x < -600.0, 0.0, scale + scale * excess)
 
 
 @formula
 def expm1(x: float) -> Any:
-    k, excess = _reduce_exponent(minimum(maximum(x, -40.0), 710.0))
-    half_scale = _power_of_two(k - 1)
+    k, excess = reduce_exponent(minimum(maximum(x, -40.0), 710.0))
+    half_scale = power_of_two(k - 1)
     return where(k == 0, excess, 2.0 * (half_scale * excess + (half_scale - 0.5)))
 
 
 @formula
 def _log_normal(x: float, extra_exponent: float, correction: float) -> Any:
     """Return log(x) + extra_exponent log(2) + correction, for a normal positive x."""
-    exponent = (_bits(x) - _SQRT_HALF_BITS) >> 52
-    f = _from_bits(_bits(x) - (exponent << 52)) - 1.0
+    exponent = (to_bits(x) - SQRT_HALF_BITS) >> 52
+    f = from_bits(to_bits(x) - (exponent << 52)) - 1.0
     # Before AVX-512 there is no vector conversion from int64, so go through the bits.
-    k = _from_bits(_bits(_ROUNDER) + exponent) - _ROUNDER + extra_exponent
+    k = from_bits(to_bits(ROUNDER) + exponent) - ROUNDER + extra_exponent
     # log(1 + f) = 2 atanh(s), and 2 s = f - s f keeps the leading term exact.
     s = f / (2.0 + f)
     z = s * s

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -18,6 +19,8 @@ def as_floats(value: Array, name: str) -> Floats:
     if type(value) is np.ndarray and value.dtype == np.float64:
         return value
     refuse_chunked(value, name)
+    if isinstance(value, np.ndarray) and value.dtype != np.float64:
+        check_memory(8.0 * value.size, f"{name} in float64", "pass a part of it at a time")
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is a sparse matrix; pass {name}.toarray()")
     if type(value).__name__ == "MaskedArray":
@@ -32,9 +35,11 @@ def as_floats(value: Array, name: str) -> Floats:
 
 
 def refuse_chunked(value: object, name: str) -> None:
-    """Refuse a Dask array that would otherwise be gathered, unasked, into this process."""
-    if is_chunked(value):
-        raise ValueError(f"{name} is a Dask array, but is needed in memory; pass {name}.compute()")
+    """Refuse a Dask collection that would otherwise be gathered, unasked, into this process."""
+    dask = sys.modules.get("dask.base")
+    if dask is not None and dask.is_dask_collection(value):
+        kind = "array" if is_chunked(value) else type(value).__name__
+        raise ValueError(f"{name} is a Dask {kind}, but is needed in memory; pass {name}.compute()")
 
 
 def refuse_where(faulty: Array, array: Array, name: str, rule: str) -> None:

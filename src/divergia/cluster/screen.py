@@ -8,13 +8,13 @@ import numpy as np
 
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import formula, lean_kernel
+from divergia._core.scalar import lowest_bit
 from divergia._core.threads import map_blocks
 from divergia.neighbors.comparison import Points
 from divergia.neighbors.lanes import (
     CACHE_LINE,
     HEIGHT,
     WIDTH,
-    lowest_lane,
     multiply_tile,
     prefetch,
     two_smallest,
@@ -82,7 +82,7 @@ def _multiply(
     for j in range(count if marked else 0):
         lanes = infinite_lanes(row_empties, p, center_empties, j, fatal)
         while lanes:
-            products[j, lowest_lane(lanes)] = math.inf
+            products[j, lowest_bit(lanes)] = math.inf
             lanes &= lanes - 1
 
 

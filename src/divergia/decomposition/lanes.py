@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from divergia._core.arrays import Array, Floats
-from divergia._core.compilation import LOOP_OPTIONS, FunctionT
+from divergia._core.compilation import LOOP_OPTIONS, FunctionT, emit_splat
 
 LANES = 8
 _PANEL = 4 * LANES
@@ -78,8 +78,7 @@ class _Emitter:
         return [self.builder.load(slot, align=8) for slot in self.slots(pointer, start, n_vectors)]
 
     def spread(self, number: Any) -> Any:
-        lone = self.builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
-        return self.builder.shuffle_vector(lone, lone, ir.VectorType(ir.IntType(32), LANES)(None))
+        return emit_splat(self.builder, number, LANES)
 
     def add_multiple(self, slots: list[Any], number: Any, vectors: list[Any]) -> None:
         builder, spread = self.builder, self.spread(number)

@@ -10,12 +10,12 @@ from typing import Any
 from divergia._core import scalar
 from divergia._core.compilation import formula
 from divergia._core.scalar import (
-    _ROUNDER,
-    _SQRT_HALF_BITS,
-    _bits,
-    _from_bits,
-    _power_of_two,
-    _reduce_exponent,
+    ROUNDER,
+    SQRT_HALF_BITS,
+    from_bits,
+    power_of_two,
+    reduce_exponent,
+    to_bits,
 )
 
 _LOG_2 = math.log(2.0)
@@ -76,22 +76,22 @@ def shifted(lead_power: float, lead_log: float, rest: float, power: float) -> An
 def _any_power(x: float, power: float, octaves: float, lost: float) -> tuple[Any, Any]:
     """Return `power_and_log` of x 2**octaves exp(lost), for a power other than 0."""
     subnormal = x < 2.0**-1022
-    bits = _bits(scalar.where(subnormal, x * 2.0**54, x))
-    exponent = (bits - _SQRT_HALF_BITS) >> 52
-    k = _from_bits(_bits(_ROUNDER) + exponent) - _ROUNDER + scalar.where(subnormal, -54.0, octaves)
-    logs = scalar.log_positive(_from_bits(bits - (exponent << 52))) + lost
+    bits = to_bits(scalar.where(subnormal, x * 2.0**54, x))
+    exponent = (bits - SQRT_HALF_BITS) >> 52
+    k = from_bits(to_bits(ROUNDER) + exponent) - ROUNDER + scalar.where(subnormal, -54.0, octaves)
+    logs = scalar.log_positive(from_bits(bits - (exponent << 52))) + lost
     logs = scalar.where(x > 0, scalar.where(x < math.inf, logs, x), -math.inf)
 
     # The answer is 2**n (1 + excess).
-    leading = _from_bits(_bits(power) & _LEADING_BITS)
-    whole = leading * k + _ROUNDER
-    fraction = (leading * k - (whole - _ROUNDER)) + (power - leading) * k
-    n, excess = _reduce_exponent(fraction * _LOG_2 + power * logs)
+    leading = from_bits(to_bits(power) & _LEADING_BITS)
+    whole = leading * k + ROUNDER
+    fraction = (leading * k - (whole - ROUNDER)) + (power - leading) * k
+    n, excess = reduce_exponent(fraction * _LOG_2 + power * logs)
     size = power * (k * _LOG_2 + logs)
     in_range = scalar.abs(size) < 1300
     beyond = scalar.where(size > 0, 2000, -2000)
-    n = scalar.where(in_range, n + _bits(whole) - _bits(_ROUNDER), beyond)
-    first, second, inverse = _power_of_two(n >> 1), _power_of_two(n - (n >> 1)), 1 / power
+    n = scalar.where(in_range, n + to_bits(whole) - to_bits(ROUNDER), beyond)
+    first, second, inverse = power_of_two(n >> 1), power_of_two(n - (n >> 1)), 1 / power
     scale, half_way = first * second, scalar.where(in_range, 1 + excess, 1.0) * first
     near = (scale * excess + (scale - 1)) * inverse
     far = half_way * inverse * scalar.where(size < 1300, second, math.inf) - inverse

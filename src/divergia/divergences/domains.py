@@ -27,8 +27,8 @@ class Domain:
         """Return `value` in float64, as a tensor if it is one, or say which point is at fault."""
         if is_tensor(value) and value.is_complex():
             raise ValueError(f"{name} must be an array of real numbers, got {value.dtype}")
-        if isinstance(value, np.ndarray) and (value.dtype != np.float64 or 0 in value.strides):
-            # It may be far larger in float64, written out, than the memory that it holds now.
+        if isinstance(value, np.ndarray) and 0 in value.strides:
+            # A broadcast view may be far larger, written out, than the memory that it holds now.
             check_memory(8.0 * value.size, f"{name} in float64", "pass a part of it at a time")
         points = value.double() if is_tensor(value) else as_floats(value, name)
         self.check_shape(points.shape, name)

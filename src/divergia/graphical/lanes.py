@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic, models, register_model
 
 from divergia._core.arrays import Floats
-from divergia._core.compilation import instruction, loop
+from divergia._core.compilation import emit_splat, instruction, loop
 
 WIDTH = 8
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -56,13 +56,7 @@ def store(context: Any, array: Any, index: Any, value: Any) -> Any:
 @instruction
 def splat(context: Any, value: Any) -> Any:
     """Repeat a float in every lane."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        blank, index = ir.Constant(_VECTOR, ir.Undefined), ir.IntType(32)
-        first = builder.insert_element(blank, args[0], index(0))
-        return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(index, WIDTH), None))
-
-    return _LANES(types.float64), emit
+    return _LANES(types.float64), lambda _, builder, __, args: emit_splat(builder, args[0], WIDTH)
 
 
 def _binary(build: Any) -> Any:

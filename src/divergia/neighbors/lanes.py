@@ -10,7 +10,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from divergia._core.compilation import instruction
+from divergia._core.compilation import emit_splat, instruction
 
 # Rows in a panel: two vector registers. With a tile's height, the sums fill twelve of them.
 WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
@@ -40,12 +40,6 @@ def _lanes(builder: Any, array: Any, row: Any, kind: Any = _FLOATS) -> Any:
     return builder.bitcast(first, kind.as_pointer())
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    blank = ir.VectorType(value.type, WIDTH)(ir.Undefined)
-    first = builder.insert_element(blank, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, blank, _INTEGERS(None))
-
-
 def _multiplier(height: int) -> Any:
     def multiply(context: Any, panels: Any, p: Any, tiles: Any, t: Any, out: Any, row: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -67,7 +61,9 @@ def _multiplier(height: int) -> Any:
                     tiles.data, [builder.add(corner, builder.mul(step.index, _INDEX(HEIGHT)))]
                 )
                 for k, total in enumerate(sums):
-                    entry = _splat(builder, builder.load(builder.gep(entries, [_INDEX(k)])))
+                    entry = emit_splat(
+                        builder, builder.load(builder.gep(entries, [_INDEX(k)])), WIDTH
+                    )
                     product = builder.fmul(rows, entry, flags=flags)
                     builder.store(builder.fadd(builder.load(total), product, flags=flags), total)
             for k, total in enumerate(sums):
@@ -127,7 +123,7 @@ def lanes_within(context: Any, values: Any, row: Any, limits: Any, place: Any) -
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values, row, limits, place = _unpack(context, builder, signature, args)
-        limit = _splat(builder, builder.load(builder.gep(limits.data, [place])))
+        limit = emit_splat(builder, builder.load(builder.gep(limits.data, [place])), WIDTH)
         flags = builder.fcmp_ordered(
             "<=", builder.load(_lanes(builder, values, row), align=4), limit
         )
@@ -152,12 +148,6 @@ def prefetch(context: Any, values: Any, place: Any) -> Any:
 
 
 @instruction
-def lowest_lane(context: Any, bits: Any) -> Any:
-    """Return the place of the lowest bit that is set."""
-    return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
-
-
-@instruction
 def two_smallest(context: Any, values: Any, count: Any, least: Any, places: Any) -> Any:
     """Put each lane's two least of values[:count] in `least`, the first's row in `places`."""
 
@@ -173,7 +163,7 @@ def two_smallest(context: Any, values: Any, count: Any, least: Any, places: Any)
             builder.store(builder.select(wins, new, first), ends[0])
             closer = builder.fcmp_ordered("<", loser, second)
             builder.store(builder.select(closer, loser, second), ends[1])
-            row = _splat(builder, builder.trunc(step.index, ir.IntType(32)))
+            row = emit_splat(builder, builder.trunc(step.index, ir.IntType(32)), WIDTH)
             builder.store(builder.select(wins, row, builder.load(winners)), winners)
         for k, end in enumerate(ends):
             builder.store(builder.load(end), _lanes(builder, least, _INDEX(k)), align=4)

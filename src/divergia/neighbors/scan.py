@@ -6,6 +6,7 @@ import numpy as np
 
 from divergia._core.arrays import Floats, Indices
 from divergia._core.compilation import lean_kernel
+from divergia._core.scalar import lowest_bit
 from divergia._core.threads import map_blocks
 from divergia.neighbors.coarse import coarse_bounds, coarsened
 from divergia.neighbors.comparison import Points
@@ -13,7 +14,6 @@ from divergia.neighbors.lanes import (
     HEIGHT,
     WIDTH,
     lanes_within,
-    lowest_lane,
     multiply_one,
     multiply_tile,
 )
@@ -95,7 +95,7 @@ def _scan(
                 if hits and marked:
                     hits &= ~infinite_lanes(row_empties, p, query_empties, j, fatal)
                 while hits:
-                    lane = lowest_lane(hits)
+                    lane = lowest_bit(hits)
                     hits &= hits - 1
                     bound = products[j - first, lane] * unit
                     if bound < bounds[j, 0]:

@@ -12,6 +12,7 @@ import numpy as np
 from divergia._core import scalar
 from divergia._core.arrays import Floats, Indices, read_only
 from divergia._core.compilation import lean_kernel, loop
+from divergia._core.scalar import lowest_bit
 from divergia.divergences.power import PowerDivergence
 from divergia.divergences.terms import Term, term_value
 from divergia.neighbors.comparison import Comparison, Points, dense
@@ -19,7 +20,6 @@ from divergia.neighbors.lanes import (
     HEIGHT,
     WIDTH,
     lanes_within,
-    lowest_lane,
     multiply_one,
 )
 from divergia.neighbors.panels import Packer, Singles, Words, aligned, infinite_lanes
@@ -167,7 +167,7 @@ def _descend(
                 if hits and marked:
                     hits &= ~infinite_lanes(row_empties, p, query_empties, j, fatal)
                 while hits:
-                    lane = lowest_lane(hits)
+                    lane = lowest_bit(hits)
                     hits &= hits - 1
                     row, bound = order[p * WIDTH + lane], products[0, lane] * unit
                     if bound < blurred and bound < bounds[j, 0]:
