@@ -50,7 +50,7 @@ def with_extras():
     batch = dask.array.from_array(np.stack([COST] * 4), chunks=(2, 2, 2))
     plans = dv.transport.solve(batch, reg=1).plan.compute()
     np.testing.assert_allclose(plans, [KL_PLAN] * 4, rtol=1e-7)
-    assert np.isfinite(describe_an_image()).all()
+    assert describe_an_image().shape == (128, 128)
 
 
 def without_extras():
@@ -62,7 +62,8 @@ def without_extras():
 
 
 def describe_an_image():
-    return dv.decomposition.descriptors.object_descriptor(np.eye(16))
+    image = np.random.default_rng(0).random((24, 24)).repeat(4, axis=0).repeat(4, axis=1)
+    return dv.decomposition.descriptors.face_descriptor(image)
 
 
 assert Path(dv.__file__).is_relative_to(sys.prefix), dv.__file__
