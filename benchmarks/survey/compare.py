@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import optimize, special
 from scipy.spatial.distance import cdist
+from sklearn.metrics import euclidean_distances
 
 import divergia as dv
 from benchmarks.survey import Case, close
@@ -305,11 +306,11 @@ CASES = [
     matrix("renyi:0.6", "NumPy product", lambda X, Y: np.log(X**0.6 @ Y.T**0.4) / -0.4),
     matrix("fisher-rao", "NumPy product", lambda X, Y: 2 * np.arccos(X**0.5 @ Y.T**0.5)),
     matrix("js", "SciPy cdist", lambda X, Y: cdist(X, Y, "jensenshannon") ** 2, large=800),
-    matrix("squared-euclidean", "SciPy cdist", partial(cdist, metric="sqeuclidean"), reals),
+    matrix("squared-euclidean", "scikit-learn", partial(euclidean_distances, squared=True), reals),
     matrix(
         "Representational",
-        "SciPy cdist",
-        lambda X, Y: cdist(X**0.5, Y**0.5, "sqeuclidean"),
+        "scikit-learn",
+        lambda X, Y: euclidean_distances(X**0.5, Y**0.5, squared=True),
         divergence=dv.Representational("sqeuclidean", lambda x: x**0.5, np.square, domain="cone"),
     ),
     matrix("log-det", "NumPy product", log_det_product, covariances, 3000),
