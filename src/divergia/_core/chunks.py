@@ -4,7 +4,8 @@
 that is worked on at once. So one loop serves both.
 
 Dask runs a task again when it loses a worker. Work must therefore depend on its arguments alone,
-and may change them only where `Chunks.in_place` says so.
+and may change them only where `Chunks.in_place` says so. A task may also run long after the call
+that made it, so it gets its own copy of each NumPy array among its arguments.
 """
 
 import uuid
@@ -140,7 +141,7 @@ class _DaskChunks(Chunks):
     def each(self, values: Sequence[Any]) -> Self:
         from dask import delayed
 
-        parts = (delayed(value, name=_unique("each"), traverse=False) for value in values)
+        parts = (delayed(_frozen(value), name=_unique("each"), traverse=False) for value in values)
         return replace(self, parts=tuple(parts))
 
     def beside(self, array: Array) -> Self:
@@ -180,8 +181,28 @@ def with_known_shape(array: Array) -> Array:
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
+def as_declared(array: Array) -> Array:
+    """Have each chunk refused, when it is read, unless it has the shape that Dask lists for it.
+
+    Dask takes that on trust, and `map_blocks` easily makes it false. Rows would then be numbered
+    wrongly, and kernels would read past their ends.
+    """
+    return array.map_blocks(_check_declared, meta=array)
+
+
+def _check_declared(chunk: Array, block_info: Any = None) -> Array:
+    spans = block_info[0]["array-location"]
+    if np.shape(chunk) != (shape := tuple(int(stop - start) for start, stop in spans)):
+        place = ", ".join(f"{start}:{stop}" for start, stop in spans)
+        raise ValueError(
+            f"the chunk at [{place}] of a Dask array should have shape {shape}, but has "
+            f"{np.shape(chunk)}; declare the true chunks, or call its compute_chunk_sizes()"
+        )
+    return chunk
+
+
 def _row_tasks(array: Array, sizes: tuple[int, ...]) -> tuple[Any, ...]:
-    return tuple(array.rechunk((sizes, *array.shape[1:])).to_delayed().ravel())
+    return tuple(as_declared(array).rechunk((sizes, *array.shape[1:])).to_delayed().ravel())
 
 
 def _merger(parts: Sequence[Any], merge: Callable[[list[Any]], Any]) -> Any:
@@ -204,7 +225,11 @@ class _Call:
     def __init__(self, work: Callable[..., Any], args: tuple[Any, ...]) -> None:
         self.work = work
         self.paired = {k for k, arg in enumerate(args) if isinstance(arg, Chunks)}
-        self.args = [None if isinstance(arg, Chunks) else arg for arg in args]
+        self.args = [None if isinstance(arg, Chunks) else _frozen(arg) for arg in args]
+
+
+def _frozen(value: Any) -> Any:
+    return value.copy(order="K") if isinstance(value, np.ndarray) else value
 
 
 def _run(call: _Call, start: int, part: Any, *others: Any) -> Any:

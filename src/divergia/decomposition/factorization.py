@@ -52,7 +52,8 @@ def cut_prior(prior: Prior | None, chunks: Chunks, rank: int) -> Chunks | Prior 
         return prior
     target, shape = per_row(chunks, prior.target, "target"), (chunks.bounds[-1], rank)
     if target.ndim != 2 or len(target) == 1:
-        return prior
+        # Lazy codes may be computed after the caller has changed the target.
+        return prior if chunks.in_place else _with_target(target.copy(), prior)
     if target.shape not in (shape, (shape[0], 1)):
         raise ValueError(
             f"a prior's target has shape {target.shape}, but its factor has shape {shape}"

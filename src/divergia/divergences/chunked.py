@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from divergia._core.arrays import Array, Floats, answer_dtype, is_chunked, is_tensor
-from divergia._core.chunks import with_known_shape
+from divergia._core.chunks import as_declared, with_known_shape
 from divergia.divergences.base import Divergence
 
 
@@ -68,7 +68,7 @@ def _checked(divergence: Divergence, points: Array, name: str) -> Array:
     points = with_known_shape(points)
     divergence.domain.check_shape(points.shape, name)
     stack = (tuple(filter(None, sizes)) or (0,) for sizes in points.chunks[:-ndim])
-    points = points.rechunk((*stack, *points.shape[-ndim:]))
+    points = as_declared(points).rechunk((*stack, *points.shape[-ndim:]))
     meta = np.empty((0,) * points.ndim)
     return points.map_blocks(partial(_validate, divergence, name), meta=meta)
 

@@ -9,7 +9,7 @@ from sklearn.utils.validation import column_or_1d
 
 from divergia._core.arrays import Array, Floats, Indices, is_chunked, is_tensor, to_numpy
 from divergia._core.chunks import Chunks, with_known_shape
-from divergia._core.validation import check_memory
+from divergia._core.validation import check_memory, refuse_chunked
 from divergia.neighbors.shards import Nearest
 
 
@@ -19,6 +19,7 @@ def as_classes(y: Any) -> Array:
         raise ValueError("a classifier requires y to be passed, but the target y is None")
     if is_chunked(y):
         return with_known_shape(y)
+    refuse_chunked(y, "y")
     try:
         y = column_or_1d(to_numpy(y) if is_tensor(y) else y, warn=True)
     except ValueError as error:

@@ -11,7 +11,7 @@ import numpy as np
 from dask.utils import parse_bytes
 
 from divergia._core.arrays import Array, answer_dtype, is_chunked, is_tensor
-from divergia._core.chunks import Chunks, as_chunks, with_known_shape
+from divergia._core.chunks import Chunks, as_chunks, as_declared, with_known_shape
 from divergia.transport.engine import Start, check_start
 from divergia.transport.inputs import WORKING_ARRAYS, batch_of, floats_if_room
 from divergia.transport.labels import Labels
@@ -116,7 +116,7 @@ def _cut(arrays: list[Array], batch: tuple[int, ...], problem_bytes: int) -> tup
     for size in filter(None, leader.chunks[0]):
         pieces = -(-size // most)
         sizes += [(size + k) // pieces for k in range(pieces)]
-    chunks = as_chunks(leader.rechunk({0: tuple(sizes)}))
+    chunks = as_chunks(as_declared(leader).rechunk({0: tuple(sizes)}))
     return chunks, [
         chunks if array is leader else chunks.beside(array) if cut else array
         for array, cut in zip(arrays, spanning, strict=True)

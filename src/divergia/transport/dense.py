@@ -5,7 +5,7 @@ from typing import Any
 
 from divergia._core import arrays
 from divergia._core.arrays import Array, answer_dtype, is_chunked, is_labelled, is_tensor
-from divergia._core.validation import as_floats
+from divergia._core.validation import as_floats, refuse_chunked
 from divergia.transport.engine import Start, as_start, checked, find_answer, result_of
 from divergia.transport.inputs import (
     Inputs,
@@ -99,6 +99,9 @@ def solve(
         strict=strict,
         verbose=verbose,
     )
+    for name, value in ("cost", cost), ("a", a), ("b", b), ("reference", reference):
+        if hasattr(type(value), "to_dask_array"):
+            refuse_chunked(value, name)
     framed = is_labelled(cost) and cost.ndim == 2
     labels = Labels(*cost.axes) if framed else Labels(*map(_bins_of, (a, b)))
     a, b = aligned_weights(a, b, labels)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from divergia._core.arrays import Array, is_chunked, is_tensor, namespace, to_numpy
-from divergia._core.chunks import with_known_shape
+from divergia._core.chunks import as_declared, with_known_shape
 from divergia._core.display import describe
 from divergia._core.results import Result
 from divergia._core.validation import as_floats, refuse_where
@@ -110,9 +110,9 @@ class TransportResult(Result):
         if 0 in values.shape:
             raise ValueError(f"values must not be empty, but has shape {tuple(values.shape)}")
         batch_shape(plan=batch, values=tuple(values.shape[:-2]))
-        if not is_chunked(values):
-            refuse_where(~(abs(values) < 1e300), values, "values", "must be finite and under 1e300")
-        return values, outer
+        if is_chunked(values):
+            return as_declared(values).map_blocks(_checked_chunk, meta=np.empty(0)), outer
+        return _in_range(values, "values"), outer
 
     def _labelled(self, values: Array, index: Any) -> Array:
         flat = np.ndim(self.converged) == 0 and values.ndim <= 2
@@ -120,3 +120,13 @@ class TransportResult(Result):
 
     def _cast(self, array: Array) -> Array:
         return array.to(self._dtype) if is_tensor(array) else array.astype(self._dtype, copy=False)
+
+
+def _in_range(values: Array, name: str) -> Array:
+    refuse_where(~(abs(values) < 1e300), values, name, "must be finite and under 1e300")
+    return values
+
+
+def _checked_chunk(chunk: Array, block_info: Any = None) -> Array:
+    place = ", ".join(f"{start}:{stop}" for start, stop in block_info[0]["array-location"])
+    return _in_range(as_floats(chunk, "values"), f"values[{place}]")
