@@ -3,12 +3,13 @@
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import dask
 import dask.array as da
 import numpy as np
 import psutil
-from distributed import wait
+from distributed import get_client, wait
 from sklearn.exceptions import ConvergenceWarning
 
 import divergia as dv
@@ -26,31 +27,35 @@ def loopback_bytes():
     return sum(counters[name].bytes_sent for name in counters if name.startswith("lo"))
 
 
-def moved(call):
-    before = loopback_bytes()
-    call()
-    return loopback_bytes() - before
-
-
 def size(n_bytes):
     return f"{n_bytes / 1e6:.3g} MB"
 
 
-def compare(name, data, call, *, iterations=None):
-    """`call(data)` returns something small. With `iterations`, `call(data, n)` takes n of them."""
+def compare(name, data, call):
+    """`call(data)` returns something small."""
     chunked = da.from_array(data, chunks=(len(data) // N_CHUNKS, *data.shape[1:])).persist()
     wait(chunked)
-    more = () if iterations is None else (iterations,)
-    local, expected = measure(lambda: call(data, *more), budget=1, most=3)
-    remote, answer = measure(lambda: dask.compute(call(chunked, *more))[0], budget=1, most=3)
-    total = moved(lambda: dask.compute(call(chunked, *more)))
-    each = ""
-    if iterations:
-        fewer = iterations // 2
-        each = size((total - moved(lambda: call(chunked, fewer))) / (iterations - fewer))
+    client, marks = get_client(), []
+    gather = client.gather
+
+    # A pass ends when the caller fetches its reduction.
+    def marking(*args, **options):
+        answer = gather(*args, **options)
+        marks.append(loopback_bytes())
+        return answer
+
+    def on_cluster():
+        marks[:] = [loopback_bytes()]
+        return dask.compute(call(chunked))[0]
+
+    local, expected = measure(lambda: call(data), budget=1, most=3)
+    with mock.patch.object(client, "gather", marking):
+        remote, answer = measure(on_cluster, budget=1, most=3)
+    passes = np.diff(marks)
     apart = np.max(np.abs(answer - expected)) / np.max(np.abs(expected))
     cells = [name, size(data.nbytes), duration(local), duration(remote), f"{remote / local:.2g}x"]
-    print("|", " | ".join([*cells, size(total), each, f"{apart:.0e}"]), "|", flush=True)
+    cells += [str(len(passes)), size(np.median(passes)), size(passes.sum()), f"{apart:.0e}"]
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main():
@@ -65,16 +70,16 @@ def main():
     def neighbors(X):
         return dv.neighbors.NearestNeighbors(10).fit(X).kneighbors(few)[0]
 
-    def k_means(X, n):
-        return dv.cluster.KMeans(100, init=few[:100], max_iter=n, tol=0).fit(X).cluster_centers_
+    def k_means(X):
+        return dv.cluster.KMeans(100, init=few[:100], max_iter=20, tol=0).fit(X).cluster_centers_
 
-    def factors(estimator, **options):
-        return lambda X, n: (
+    def factors(estimator, n, **options):
+        return lambda X: (
             estimator(16, max_iter=n, tol=0, random_state=0, **options).fit(X).components_
         )
 
-    print("| Call | Data | In memory | Dask | Ratio | Moved | In an iteration | Answers apart |")
-    print("|---|---|---|---|---|---|---|---|")
+    print("| Call | Data | In memory | Dask | Ratio | Passes | Median pass | In all | Apart |")
+    print("|---|---|---|---|---|---|---|---|---|")
     compare(
         "`pairwise`, KL, 800,000 x 100, column minima",
         rows,
@@ -82,20 +87,18 @@ def main():
     )
     compare("`centroid`, Jeffreys", rows, lambda X: dv.centroid(X, divergence="jeffreys"))
     compare("`NearestNeighbors`, build and 1,000 queries", rows, neighbors)
-    compare("`KMeans`, k = 100, 20 iterations", rows, k_means, iterations=20)
+    compare("`KMeans`, k = 100, 20 iterations", rows, k_means)
     compare(
         "`NMF`, rank 16, 20 iterations",
         rows[:160_000],
-        factors(dv.decomposition.NMF),
-        iterations=20,
+        factors(dv.decomposition.NMF, 20),
     )
     learning = dv.decomposition.DictionaryLearning
-    compare("`DictionaryLearning`, the same", rows[:160_000], factors(learning), iterations=20)
+    compare("`DictionaryLearning`, the same", rows[:160_000], factors(learning, 20))
     compare(
         "`DictionaryLearning`, 5 x 5 SPD, 6 iterations",
         roots @ roots.mT,
-        factors(learning, divergence=dv.Symmetrized(dv.LogDet())),
-        iterations=6,
+        factors(learning, 6, divergence=dv.Symmetrized(dv.LogDet())),
     )
     compare(
         "`transport.solve`, Renyi 0.3, 80,000 of 12 x 12",
