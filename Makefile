@@ -30,5 +30,5 @@ bench: .venv/bench.stamp
 	touch $@
 
 .venv/%.stamp: .venv/base.stamp
-	$(BIN)/pip install -q --group $*
+	$(BIN)/pip install -q --no-compile --group $*
 	touch $@

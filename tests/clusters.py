@@ -3,7 +3,8 @@
 import itertools
 import os
 import signal
-from contextlib import contextmanager
+import tempfile
+from contextlib import contextmanager, suppress
 
 import dask
 import dask.array as da
@@ -55,27 +56,30 @@ def worker_ids(client):
 class _Killer(WorkerPlugin):
     name = "killer"
 
-    def __init__(self, victim, after_tasks):
-        self.victim, self.after_tasks = victim, after_tasks
+    def __init__(self, token, after_tasks):
+        self.token, self.after_tasks = token, after_tasks
 
     def setup(self, worker):
         self.started = itertools.count()
 
     def transition(self, key, start, finish, **_):
-        doomed = finish == "executing" and os.getpid() == self.victim
-        if doomed and next(self.started) == self.after_tasks:
-            os.kill(os.getpid(), signal.SIGKILL)
+        if finish == "executing" and next(self.started) == self.after_tasks:
+            # A busy machine may starve either worker, so the first to get here takes the token.
+            with suppress(FileExistsError):
+                os.mkdir(self.token)
+                os.kill(os.getpid(), signal.SIGKILL)
 
 
 @contextmanager
 def killing_a_worker(client, after_tasks):
     """Kill one worker as it starts a task, with all that it holds, and check that it died."""
     client.wait_for_workers(N_WORKERS)
-    victim = min(worker_ids(client))
-    client.register_plugin(_Killer(victim, after_tasks))
-    try:
-        yield
-    finally:
-        client.wait_for_workers(N_WORKERS, timeout=60)
-        client.unregister_worker_plugin("killer")
-    assert victim not in worker_ids(client), "the work ended before the worker was killed"
+    before = worker_ids(client)
+    with tempfile.TemporaryDirectory() as folder:
+        client.register_plugin(_Killer(os.path.join(folder, "killed"), after_tasks))
+        try:
+            yield
+        finally:
+            client.wait_for_workers(N_WORKERS, timeout=60)
+            client.unregister_worker_plugin("killer")
+    assert before - worker_ids(client), "the work ended before a worker was killed"

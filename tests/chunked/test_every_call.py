@@ -4,6 +4,7 @@ import pickle
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,6 +127,6 @@ def test_a_plan_refuses_chunked_values_that_it_would_refuse_in_memory():
     ],
 )
 def test_a_dask_table_is_refused_and_not_gathered(call):
-    table = pytest.importorskip("dask.dataframe").from_pandas(pd.DataFrame(X), npartitions=2)
+    table = dd.from_pandas(pd.DataFrame(X), npartitions=2)
     with pytest.raises(ValueError, match=r"is a Dask (table|DataFrame|Series)"):
         call(table)
