@@ -2,13 +2,16 @@ PYTHON ?= python3
 PYTHONS ?= 3.11 3.13
 BIN := .venv/bin
 
-.PHONY: demo test lint ship bench
+.PHONY: demo test test-slow lint ship bench
 
 demo: .venv/base.stamp
 	$(BIN)/python examples/colour_transfer.py out/colour_transfer.jpg
 
 test: .venv/test.stamp
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadscope
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadscope -m "not slow"
+
+test-slow: .venv/test.stamp
+	$(BIN)/pytest -q -m slow
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .
@@ -30,5 +33,5 @@ bench: .venv/bench.stamp
 	touch $@
 
 .venv/%.stamp: .venv/base.stamp
-	$(BIN)/pip install -q --no-compile --group $*
+	$(BIN)/pip install -q --group $*
 	touch $@

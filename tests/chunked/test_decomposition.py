@@ -178,6 +178,7 @@ def test_losing_a_worker_changes_nothing(client, name):
 
 
 @pytest.mark.parametrize("kind", [NMF, DictionaryLearning])
+@pytest.mark.slow
 def test_data_four_times_the_memory(client, kind):
     # A rank-one fit of counts is the product of their margins.
     block = np.zeros((800, 5000))

@@ -170,6 +170,7 @@ def block():
     return RNG.random((4000, 500)) + 3 * (np.arange(4000) % 2)[:, None]
 
 
+@pytest.mark.slow
 def test_k_means_of_more_than_memory(client, block):
     workers, data = worker_ids(client), oversized(block)
     model = KMeans(2, divergence="squared-euclidean", init=block[:2], max_iter=1).fit(data)
@@ -178,6 +179,7 @@ def test_k_means_of_more_than_memory(client, block):
     assert worker_ids(client) == workers
 
 
+@pytest.mark.slow
 def test_searches_of_more_than_memory(client, block):
     workers, data = worker_ids(client), oversized(block)
     values, rows = (
